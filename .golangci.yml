@@ -1,0 +1,36 @@
+version: "2"
+
+run:
+  build-tags: [lab]
+
+linters:
+  default: standard
+  enable:
+    - bidichk
+    - copyloopvar
+    - durationcheck
+    - errorlint
+    - gocheckcompilerdirectives
+    - misspell
+    - nilerr
+    - nolintlint
+    - unconvert
+    - usetesting
+    - wastedassign
+  settings:
+    errorlint:
+      # System calls return bare errno values.
+      comparison: false
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      - path: _unsafe\.go$
+        linters: [govet]
+        text: unsafeptr
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

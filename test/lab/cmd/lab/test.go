@@ -1,0 +1,135 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/subcommands"
+
+	"github.com/rdmaproxy/rdmaproxy/test/internal/suite"
+	"github.com/rdmaproxy/rdmaproxy/test/lab"
+)
+
+// selection holds the flags that say which tests run, and for how long.
+type selection struct {
+	run, skip string
+	count     int
+	timeout   time.Duration
+}
+
+func (s *selection) setFlags(f *flag.FlagSet) {
+	f.StringVar(&s.run, "run", "", "run only the tests that match this `regexp`")
+	f.StringVar(&s.skip, "skip", "", "leave out the tests that match this `regexp`")
+	f.IntVar(&s.count, "count", 1, "run each test this many times")
+	f.DurationVar(&s.timeout, "timeout", time.Hour, "time limit for each package")
+}
+
+// script returns a shell script that runs the test programs built under dir,
+// and reports each as "go test" does.
+func (s *selection) script(dir string, packages []suite.Package, extra []string) string {
+	script := "failed=0\nexport RDMA_TEST_CLIENTS=" + lab.Quote(path.Join(dir, "clients")) + "\n"
+	for _, p := range packages {
+		argv := append([]string{
+			path.Join(dir, p.Binary()), "-test.v", "-test.run=" + s.run, "-test.skip=" + s.skip,
+			fmt.Sprint("-test.count=", s.count), fmt.Sprint("-test.timeout=", s.timeout),
+		}, extra...)
+		script += fmt.Sprintf("SECONDS=0\nif cd %s && %s; then verdict='ok  '; else verdict=FAIL failed=1; fi\n", lab.Quote(p.Dir), lab.Quote(argv...))
+		script += fmt.Sprintf("printf '%%s\\t%%s\\t%%ss\\n' \"$verdict\" %s $SECONDS\n", lab.Quote(p.ImportPath))
+	}
+	return script + "exit $failed"
+}
+
+// buildTests builds the packages that args name into out. It returns them, and
+// the arguments after "-args".
+func buildTests(ctx context.Context, args []string, out string, cc suite.Compiler) (packages []suite.Package, extra []string, err error) {
+	if i := slices.Index(args, "-args"); i >= 0 {
+		args, extra = args[:i], args[i+1:]
+	}
+	if len(args) == 0 {
+		args = []string{"./..."}
+	}
+	if packages, err = suite.List(ctx, args...); err != nil {
+		return nil, nil, err
+	}
+	for _, p := range packages {
+		fmt.Fprintln(os.Stderr, "lab: compiling", p.ImportPath)
+		if err := p.Build(ctx, out, cc); err != nil {
+			return nil, nil, err
+		}
+	}
+	return packages, extra, nil
+}
+
+type testCmd struct {
+	machine   machine
+	selection selection
+}
+
+func (*testCmd) Name() string     { return "test" }
+func (*testCmd) Synopsis() string { return "run Go tests with the build tag \"lab\" in the lab" }
+func (*testCmd) Usage() string {
+	return `lab test [flags] [PACKAGE...] [-args TEST-FLAG...]
+
+The tests use bin/runsc as it is, so run "make build" first.
+Example: lab test -kernel 6.12 -run Pingpong ./test/rdma
+
+`
+}
+
+func (c *testCmd) SetFlags(f *flag.FlagSet) {
+	c.machine.setFlags(f, strings.Join(lab.Kernels, ","))
+	c.selection.setFlags(f)
+}
+
+func (c *testCmd) Execute(ctx context.Context, f *flag.FlagSet, _ ...any) subcommands.ExitStatus {
+	image, err := lab.Open(ctx)
+	if err != nil {
+		return fail(err)
+	}
+	out, err := os.MkdirTemp("", "lab-tests-")
+	if err != nil {
+		return fail(err)
+	}
+	defer os.RemoveAll(out)
+	packages, extra, err := buildTests(ctx, f.Args(), out, image.CC)
+	if err != nil {
+		return fail(err)
+	}
+	job, err := c.machine.job(ctx, c.selection.script(lab.PayloadDir, packages, extra))
+	if err != nil {
+		return fail(err)
+	}
+	for _, name := range []string{"tests", "clients"} {
+		job.Files[name] = filepath.Join(out, name)
+	}
+
+	var total suite.Tally
+	for job.Kernel = range strings.SplitSeq(c.machine.kernel, ",") {
+		var tally suite.Tally
+		job.Output = io.MultiWriter(os.Stdout, &tally)
+		// The margin lets a test program report its own timeout, with stacks.
+		runCtx, cancel := context.WithTimeout(ctx, time.Duration(len(packages))*c.selection.timeout+5*time.Minute)
+		status, err := image.Run(runCtx, job)
+		cancel()
+		if ctx.Err() != nil {
+			return fail(ctx.Err())
+		}
+		if err != nil {
+			fail(err)
+		}
+		total.Add("Linux "+job.Kernel, &tally, err == nil && status == 0)
+	}
+	fmt.Print(total.Summary())
+	if !total.OK() {
+		return subcommands.ExitFailure
+	}
+	return subcommands.ExitSuccess
+}

@@ -1,0 +1,71 @@
+#!/bin/bash
+# The guest's first process. It sets the machine up, runs the job that the host
+# wrote to /opt/lab/job, hands back its exit status, and powers off.
+
+export PATH=/opt/lab/bin:/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8
+trap 'busybox poweroff -fn' EXIT
+set -e
+
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+mount -t cgroup2 cgroup /sys/fs/cgroup
+mount -t tmpfs run /run
+mount -t devtmpfs dev /dev
+mkdir /dev/pts /dev/shm
+mount -t devpts -o ptmxmode=666 pts /dev/pts
+mount -t tmpfs shm /dev/shm
+mount --make-rshared /
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+echo lab >/proc/sys/kernel/hostname
+echo +cpu +cpuset +memory +pids +rdma >/sys/fs/cgroup/cgroup.subtree_control
+ulimit -l unlimited -n 1048576
+
+# gVisor's memory is shared memory, and gets huge pages only with both of these.
+echo advise >/sys/kernel/mm/transparent_hugepage/shmem_enabled
+echo defer >/sys/kernel/mm/transparent_hugepage/defrag
+
+modprobe -a virtio_console 9pnet_virtio 9p rdma_rxe rdma_ucm
+modprobe dummy numdummies=0
+modprobe -q kvm_amd || modprobe -q kvm_intel || true
+
+ip -batch - <<-END
+	link set lo up
+	link add d0 mtu 9000 type dummy
+	address add 10.77.0.1/24 dev d0
+	link set d0 up
+END
+rdma link add rxe0 type rxe netdev d0
+
+share() {
+	mkdir -p "$2"
+	mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=mmap "$1" "$2"
+}
+share run /run/lab
+
+# Defines job(), and interactive=true or false. It also mounts the other shares.
+. /opt/lab/job
+
+set +e
+: >/run/lab/booted
+if $interactive; then
+	export -f job
+	setsid --ctty --wait bash -c job <>/dev/hvc0 >&0 2>&0
+	status=$?
+else
+	# A pipe, since a sandbox overwrites what others wrote to a regular file.
+	mkfifo /run/output
+	port=(/dev/vport*p1)
+	cat /run/output >"${port[0]}" &
+	relay=$!
+	(job) </dev/null &>/run/output
+	status=$?
+	# A daemon that the job left behind may keep the pipe open.
+	for _ in {1..30}; do
+		kill -0 $relay 2>/dev/null || break
+		sleep 0.1
+	done
+fi
+echo $status >/run/lab/status
