@@ -1,0 +1,18 @@
+//go:build rdmahooks
+
+// Command runsc is gVisor's OCI runtime, with rdmaproxy in place of gVisor's own
+// RDMA proxy.
+package main
+
+import (
+	"github.com/google/subcommands"
+	"gvisor.dev/gvisor/runsc/cli/maincli"
+	_ "gvisor.dev/gvisor/runsc/coretagprime" // Must run before flags are parsed.
+
+	"github.com/rdmaproxy/rdmaproxy/runsc/cmd"
+)
+
+func main() {
+	subcommands.Register(new(cmd.RDMA), "")
+	maincli.Main()
+}
