@@ -1,0 +1,195 @@
+// Package rig runs programs natively, under runc and in sandboxes, for the
+// end-to-end tests. It needs root and an RDMA device: the lab's or a real one.
+package rig
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// Patience bounds every wait. It allows for emulation on a busy host.
+const Patience = 5 * time.Minute
+
+var (
+	deviceFlag   = setting("device", "rxe0", "RDMA device to test")
+	gidFlag      = setting("gid", "", "GID index on port 1 (default: the first for RoCE v2 over IPv4, or 0)")
+	addressFlag  = setting("address", "", "the device's IP address (default: that of the GID)")
+	platformFlag = setting("platform", "systrap", "gVisor platform, where a test names none")
+	runscFlag    = setting("runsc", "runsc", "runsc program")
+	clientsFlag  = setting("clients", "/opt/lab/clients", "directory of the compiled C clients")
+)
+
+// setting defines the flag -name, which defaults to $RDMA_TEST_NAME.
+func setting(name, value, usage string) *string {
+	return flag.String(name, cmp.Or(os.Getenv("RDMA_TEST_"+strings.ToUpper(name)), value), usage)
+}
+
+// T is the part of testing.TB that the rig uses.
+type T interface {
+	Helper()
+	Logf(format string, args ...any)
+	Fatalf(format string, args ...any)
+	Failed() bool
+	Cleanup(func())
+}
+
+func check(t T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+// Device returns the name of the device under test.
+func Device() string { return *deviceFlag }
+
+// RunscPath returns the runsc under test.
+func RunscPath() string { return *runscFlag }
+
+// Platform returns the gVisor platform of sandboxes that name none.
+func Platform() string { return *platformFlag }
+
+// SoftRoCE reports whether the device under test is an rxe device.
+func SoftRoCE() bool { return sysfs(Device(), "parent") != "" }
+
+// GID returns the index of the GID to use, as a command line argument.
+func GID() string {
+	if *gidFlag != "" {
+		return *gidFlag
+	}
+	for i := range 64 {
+		index := strconv.Itoa(i)
+		if gid(index).Is4In6() && sysfs(Device(), "ports/1/gid_attrs/types/"+index) == "RoCE v2" {
+			return index
+		}
+	}
+	return "0"
+}
+
+// Address returns the IP address of the device under test.
+func Address() string { return cmp.Or(*addressFlag, gid(GID()).Unmap().String()) }
+
+// gid returns the zero address for an unused index.
+func gid(index string) netip.Addr {
+	addr, _ := netip.ParseAddr(sysfs(Device(), "ports/1/gids/"+index))
+	return addr
+}
+
+// sysfs returns one of a device's attributes, or "" if it cannot be read.
+func sysfs(device, name string) string {
+	text, _ := os.ReadFile(filepath.Join("/sys/class/infiniband", device, name))
+	return strings.TrimSpace(string(text))
+}
+
+// Nodes returns the uverbs node of each device, and rdma_cm.
+func Nodes(t T, devices ...string) []string {
+	t.Helper()
+	uverbs := make(map[string]string)
+	dirs, _ := filepath.Glob("/sys/class/infiniband_verbs/uverbs*")
+	for _, dir := range dirs {
+		if name, err := os.ReadFile(filepath.Join(dir, "ibdev")); err == nil {
+			uverbs[strings.TrimSpace(string(name))] = "/dev/infiniband/" + filepath.Base(dir)
+		}
+	}
+	var nodes []string
+	for _, device := range devices {
+		if uverbs[device] == "" {
+			t.Fatalf("this host has no RDMA device %q; it has %v", device, uverbs)
+		}
+		nodes = append(nodes, uverbs[device])
+	}
+	return append(nodes, "/dev/infiniband/rdma_cm")
+}
+
+// Counter reads a counter of the device's port 1, such as "hw_counters/sent_pkts".
+func Counter(t T, name string) uint64 {
+	t.Helper()
+	n, err := strconv.ParseUint(sysfs(Device(), "ports/1/"+name), 10, 64)
+	if err != nil {
+		t.Fatalf("counter %s of %s: %v", name, Device(), err)
+	}
+	return n
+}
+
+// Kernel returns the host's kernel series, such as "6.12".
+func Kernel() string {
+	release, _ := os.ReadFile("/proc/sys/kernel/osrelease")
+	var major, minor int
+	_, _ = fmt.Sscanf(string(release), "%d.%d", &major, &minor)
+	return fmt.Sprintf("%d.%d", major, minor)
+}
+
+// InLab reports whether this is the lab's throwaway machine.
+func InLab() bool {
+	_, err := os.Stat("/run/lab/booted")
+	return err == nil
+}
+
+// OnKernel leaves a test to one of the lab's kernels, because it is slow or
+// needs that kernel. On a real host the test always runs.
+func OnKernel(t testing.TB, series string) {
+	t.Helper()
+	if InLab() && Kernel() != series {
+		t.Skipf("the lab runs this on Linux %s", series)
+	}
+}
+
+// LabOnly leaves out, on a real host, a test that reconfigures the machine or
+// relies on Soft-RoCE.
+func LabOnly(t testing.TB) {
+	t.Helper()
+	if !InLab() {
+		t.Skip("only the lab runs this")
+	}
+}
+
+var ports atomic.Int32
+
+// Port returns a TCP port that this process has not handed out before.
+func Port() string { return strconv.Itoa(20000 + os.Getpid()%20*500 + int(ports.Add(1))) }
+
+// Client returns the path, on the host and in containers, of the program
+// compiled from testdata/clients/name.c. Those programs are also on PATH.
+func Client(name string) string { return filepath.Join(*clientsFlag, name) }
+
+// TempDir returns a directory that anyone may write to, for Config.Binds.
+func TempDir(t T) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("/var/tmp", "rig-")
+	check(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	check(t, os.Chmod(dir, 0o777))
+	return dir
+}
+
+// Host runs a command on the host, and returns its output. It must succeed.
+func Host(t T, argv ...string) string {
+	t.Helper()
+	return Spawn(t, exec.Command(argv[0], argv[1:]...)).Succeed(t)
+}
+
+// Eventually polls until done returns nil, and otherwise fails with its last error.
+func Eventually(t T, done func() error) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		err := done()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("after %v: %v", Patience, err)
+		}
+		time.Sleep(pause)
+	}
+}

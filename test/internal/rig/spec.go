@@ -1,0 +1,167 @@
+package rig
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+)
+
+// Runtime says what runs a container.
+type Runtime int
+
+const (
+	// Runsc is a sandbox.
+	Runsc Runtime = iota
+	Runc
+	// Native is no container at all. Of its Config, only Env and NetNS count.
+	Native
+)
+
+func (r Runtime) String() string { return [...]string{"runsc", "runc", "native"}[r] }
+
+// Config describes a container. The zero value is a sandbox with --rdmaproxy,
+// the device under test and the host's network, as root with Docker's
+// capabilities, and with the host's programs.
+type Config struct {
+	Runtime Runtime
+	// Platform defaults to the flag -platform.
+	Platform string
+	// Network is runsc's --network, and defaults to "host". With any other,
+	// the container joins NetNS, or has an empty namespace.
+	Network string
+	// NetNS is the path of a network namespace to join.
+	NetNS string
+	// NoProxy leaves out --rdmaproxy.
+	NoProxy bool
+	// Flags are more flags for runsc. They override the rig's own.
+	Flags       []string
+	Annotations map[string]string
+	// MemoryLimit is in bytes.
+	MemoryLimit int64
+	// Rlimits, when nil, lifts RLIMIT_MEMLOCK as clusters do.
+	Rlimits []specs.POSIXRlimit
+	// AddCaps and DropCaps hold names such as "CAP_IPC_LOCK".
+	AddCaps, DropCaps []string
+	User              specs.User
+	// Devices are device nodes of the host. When nil, they are Nodes(Device()).
+	Devices []string
+	// Binds are paths of the host, mounted writable under the same names.
+	Binds []string
+	Env   []string
+	// Edit has the last word on the spec.
+	Edit func(*specs.Spec)
+}
+
+// Memlock returns a value for Config.Rlimits.
+func Memlock(bytes uint64) []specs.POSIXRlimit {
+	return []specs.POSIXRlimit{{Type: "RLIMIT_MEMLOCK", Soft: bytes, Hard: bytes}}
+}
+
+var dockerCaps = []string{
+	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_MKNOD",
+	"CAP_NET_BIND_SERVICE", "CAP_NET_RAW", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT",
+}
+
+// environ tells the clients which device to use.
+func (cfg *Config) environ() []string {
+	return append([]string{
+		"PATH=" + *clientsFlag + ":/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/tmp",
+		"RDMA_TEST_DEVICE=" + Device(), "RDMA_TEST_GID=" + GID(), "RDMA_TEST_ADDRESS=" + Address(),
+	}, cfg.Env...)
+}
+
+func (cfg *Config) spec(t T, id, rootfs string, argv []string) *specs.Spec {
+	t.Helper()
+	caps := slices.Clone(cfg.AddCaps)
+	if cfg.User.UID == 0 {
+		caps = append(caps, dockerCaps...)
+	}
+	caps = slices.DeleteFunc(caps, func(name string) bool { return slices.Contains(cfg.DropCaps, name) })
+	spec := &specs.Spec{
+		Version:     "1.0.2",
+		Hostname:    "localhost",
+		Root:        &specs.Root{Path: rootfs},
+		Annotations: cfg.Annotations,
+		Mounts:      cfg.mounts(t, rootfs),
+		Process: &specs.Process{
+			Args: argv, Env: cfg.environ(), Cwd: "/tmp", User: cfg.User, Rlimits: cfg.Rlimits,
+			Capabilities: &specs.LinuxCapabilities{Bounding: caps, Effective: caps, Permitted: caps},
+		},
+		Linux: &specs.Linux{
+			CgroupsPath: "/" + id,
+			Resources:   &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}},
+			Namespaces: []specs.LinuxNamespace{
+				{Type: specs.PIDNamespace}, {Type: specs.MountNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace},
+			},
+		},
+	}
+	if cfg.Rlimits == nil {
+		spec.Process.Rlimits = Memlock(unix.RLIM_INFINITY)
+	}
+	if cfg.Network != "host" || cfg.NetNS != "" {
+		spec.Linux.Namespaces = append(spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.NetworkNamespace, Path: cfg.NetNS})
+	}
+	if cfg.MemoryLimit != 0 {
+		spec.Linux.Resources.Memory = &specs.LinuxMemory{Limit: &cfg.MemoryLimit}
+		// Swap would soften the limit.
+		if _, err := os.Stat("/sys/fs/cgroup/cgroup.controllers"); err == nil {
+			spec.Linux.Resources.Memory.Swap = &cfg.MemoryLimit
+		}
+	}
+	nodes := cfg.Devices
+	if nodes == nil {
+		nodes = Nodes(t, Device())
+	}
+	for _, node := range nodes {
+		addDevice(t, spec, node)
+	}
+	if cfg.Edit != nil {
+		cfg.Edit(spec)
+	}
+	return spec
+}
+
+func addDevice(t T, spec *specs.Spec, node string) {
+	t.Helper()
+	var stat unix.Stat_t
+	if err := unix.Stat(node, &stat); err != nil {
+		t.Fatalf("%s: %v", node, err)
+	}
+	major, minor, mode := int64(unix.Major(stat.Rdev)), int64(unix.Minor(stat.Rdev)), os.FileMode(stat.Mode&0o777)
+	spec.Linux.Devices = append(spec.Linux.Devices, specs.LinuxDevice{
+		Path: node, Type: "c", Major: major, Minor: minor, FileMode: &mode, UID: &stat.Uid, GID: &stat.Gid,
+	})
+	spec.Linux.Resources.Devices = append(spec.Linux.Resources.Devices, specs.LinuxDeviceCgroup{
+		Allow: true, Type: "c", Major: &major, Minor: &minor, Access: "rwm",
+	})
+}
+
+// mounts fills an empty rootfs with the host's programs, read-only.
+func (cfg *Config) mounts(t T, rootfs string) []specs.Mount {
+	t.Helper()
+	mounts := []specs.Mount{
+		{Destination: "/proc", Type: "proc", Source: "proc"},
+		{Destination: "/dev", Type: "tmpfs", Source: "tmpfs", Options: []string{"nosuid", "mode=755"}},
+		{Destination: "/dev/pts", Type: "devpts", Source: "devpts", Options: []string{"newinstance", "ptmxmode=0666"}},
+		{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{"mode=1777"}},
+		{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"ro"}},
+		{Destination: "/tmp", Type: "tmpfs", Source: "tmpfs", Options: []string{"mode=1777"}},
+	}
+	bind := func(path, access string) {
+		mounts = append(mounts, specs.Mount{Destination: path, Type: "bind", Source: path, Options: []string{"rbind", access}})
+	}
+	for _, path := range []string{"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", *clientsFlag} {
+		if target, err := os.Readlink(path); err == nil {
+			check(t, os.Symlink(target, filepath.Join(rootfs, path)))
+		} else if _, err := os.Stat(path); err == nil {
+			bind(path, "ro")
+		}
+	}
+	for _, path := range cfg.Binds {
+		bind(path, "rw")
+	}
+	return mounts
+}
