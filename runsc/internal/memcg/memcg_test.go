@@ -1,0 +1,97 @@
+package memcg
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const mib = 1 << 20
+
+// writeCgroup writes a cgroup's files, in place, for cgroup version 1 or 2. A
+// limit of 0 is none.
+func writeCgroup(t *testing.T, version int, dir string, limit, usage, cache uint64) {
+	names, limitText := fileNames[0], "max\n"
+	stat := fmt.Sprintf("anon 1\nfile %d\nshmem %d\ninactive_file %d\nactive_file %d\n", usage, usage-cache, cache/2, cache/2)
+	if version == 1 {
+		names, limitText = fileNames[1], "9223372036854771712\n"
+		stat = fmt.Sprintf("inactive_file 4096\nactive_file 4096\ntotal_inactive_file %d\ntotal_active_file %d\n", cache/2, cache/2)
+	}
+	if limit != 0 {
+		limitText = fmt.Sprintln(limit)
+	}
+	require.NoError(t, os.MkdirAll(dir, 0o755))
+	for i, text := range []string{limitText, fmt.Sprintln(usage), stat} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, names[i]), []byte(text), 0o644))
+	}
+}
+
+func open(t *testing.T, root, dir string, depth int) *Hierarchy {
+	files, own, err := Open(root, dir, depth)
+	require.NoError(t, err)
+	t.Cleanup(func() { closeAll(files) })
+	var fds []int
+	for _, f := range files {
+		fds = append(fds, int(f.Fd()))
+	}
+	h, err := NewHierarchy(fds, own)
+	require.NoError(t, err)
+	return h
+}
+
+func TestPod(t *testing.T) {
+	for _, version := range []int{1, 2} {
+		t.Run(fmt.Sprint("v", version), func(t *testing.T) {
+			root := t.TempDir()
+			node, pod, pause := root+"/kubepods", root+"/kubepods/pod", root+"/kubepods/pod/pause"
+			writeCgroup(t, version, node, 4096*mib, 1024*mib, 0)
+			writeCgroup(t, version, pod, 512*mib, 400*mib, 160*mib)
+			writeCgroup(t, version, pause, 0, 400*mib, 160*mib)
+			h := open(t, root, pause, 2)
+
+			require.EqualValues(t, 512*mib, h.Limit())
+			require.GreaterOrEqual(t, h.Room(mib), uint64(mib))
+			require.EqualValues(t, 254*mib, h.Room(200*mib), "page cache is room")
+			require.EqualValues(t, 254*mib, h.Room(300*mib), "shmem is not")
+
+			writeCgroup(t, version, node, 4096*mib, 4096*mib, 0)
+			require.Zero(t, h.Room(mib), "a full ancestor leaves no room")
+
+			writeCgroup(t, version, pod, 0, 400*mib, 0)
+			require.Zero(t, h.Limit(), "the node's limit is not the pod's")
+		})
+	}
+}
+
+func TestRaisedLimitIsSeenBeforeRefusing(t *testing.T) {
+	root := t.TempDir()
+	writeCgroup(t, 2, root+"/c", 128*mib, 100*mib, 0)
+	h := open(t, root, root+"/c", 1)
+	writeCgroup(t, 2, root+"/c", 1024*mib, 100*mib, 0)
+	require.Greater(t, h.Room(512*mib), uint64(512*mib))
+}
+
+func TestUnreadableUsageLeavesNoRoom(t *testing.T) {
+	root := t.TempDir()
+	writeCgroup(t, 2, root+"/c", 128*mib, mib, 0)
+	h := open(t, root, root+"/c", 1)
+	require.NoError(t, os.WriteFile(root+"/c/memory.current", []byte("junk"), 0o644))
+	require.Zero(t, h.Room(1))
+}
+
+func TestNoMemoryController(t *testing.T) {
+	root := t.TempDir()
+	for _, h := range []*Hierarchy{open(t, root, root+"/a/b", 2), {}} {
+		require.Zero(t, h.Limit())
+		require.EqualValues(t, uint64(Unlimited), h.Room(1<<40))
+	}
+}
+
+func TestDirOf(t *testing.T) {
+	require.Equal(t, "/r/a/b:c", DirOf("/r", "0::/a/b:c\n"))
+	require.Equal(t, "/r/memory/m", DirOf("/r", "0::/u\n5:cpu,memory:/m\n4:pids:/p\n"))
+	require.Equal(t, "/r", DirOf("/r", ""))
+}

@@ -1,0 +1,87 @@
+// Package memcg lets the Sentry follow the host memory cgroups that bound it.
+// Its chroot has no cgroup files, so runsc opens them and hands them over.
+package memcg
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Root is where hosts mount cgroups.
+const Root = "/sys/fs/cgroup"
+
+// filesPerLevel is the number of files that describe one cgroup.
+const filesPerLevel = 3
+
+// fileNames lists a cgroup's limit, usage and statistics files, for cgroup v2
+// and for v1.
+var fileNames = [][filesPerLevel]string{
+	{"memory.max", "memory.current", "memory.stat"},
+	{"memory.limit_in_bytes", "memory.usage_in_bytes", "memory.stat"},
+}
+
+// DirOf returns the directory under root of the memory cgroup that a process is
+// in, given the contents of its /proc/PID/cgroup.
+func DirOf(root, procCgroup string) string {
+	unified := root
+	for line := range strings.Lines(procCgroup) {
+		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
+		switch {
+		case len(fields) != 3:
+		case slices.Contains(strings.Split(fields[1], ","), "memory"):
+			return filepath.Join(root, "memory", fields[2])
+		case fields[1] == "":
+			unified = filepath.Join(root, fields[2])
+		}
+	}
+	return unified
+}
+
+// Open opens the files of the cgroup at dir and of its ancestors up to root,
+// innermost first, for NewHierarchy. The innermost depth directories belong to
+// the sandbox alone, and own counts those of them that control memory.
+func Open(root, dir string, depth int) (files []*os.File, own int, err error) {
+	for ; dir == root || strings.HasPrefix(dir, root+"/"); dir, depth = filepath.Dir(dir), depth-1 {
+		level, err := openLevel(dir)
+		if err != nil {
+			closeAll(files)
+			return nil, 0, fmt.Errorf("opening the sandbox's memory cgroup: %w", err)
+		}
+		files = append(files, level...)
+		if level != nil && depth > 0 {
+			own++
+		}
+	}
+	return files, own, nil
+}
+
+// openLevel returns no files if the cgroup has no memory controller.
+func openLevel(dir string) ([]*os.File, error) {
+	for _, names := range fileNames {
+		if _, err := os.Stat(filepath.Join(dir, names[0])); errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		var files []*os.File
+		for _, name := range names {
+			f, err := os.Open(filepath.Join(dir, name))
+			if err != nil {
+				closeAll(files)
+				return nil, err
+			}
+			files = append(files, f)
+		}
+		return files, nil
+	}
+	return nil, nil
+}
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		_ = f.Close()
+	}
+}
