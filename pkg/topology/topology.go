@@ -1,7 +1,7 @@
 // Package topology describes the host's RDMA devices, and the part of them
 // that one container may see.
 //
-// runsc calls Collect on the host when a container starts, and sends the
+// runsc calls probe.Collect on the host when a container starts, and sends the
 // Description and its files to the Sentry, which joins them in a View.
 package topology
 
@@ -117,8 +117,9 @@ type Port struct {
 	// LinkLayer is "InfiniBand", "Ethernet" or "Unknown".
 	LinkLayer string `json:"link_layer"`
 
-	// SubnetPrefix is set on InfiniBand only.
+	// SubnetPrefix and GUID are set on InfiniBand only.
 	SubnetPrefix uint64 `json:"subnet_prefix,omitempty"`
+	GUID         uint64 `json:"guid,omitempty"`
 
 	// Netdev and NetdevIndex name the port's network interface, if it has one
 	// in the network namespace that was examined.

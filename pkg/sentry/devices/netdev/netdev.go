@@ -1,0 +1,89 @@
+// Package netdev shows a sandbox the network interfaces that carry its RDMA
+// traffic.
+//
+// Such an interface keeps its addresses on the host, so netstack cannot use it.
+// But libfabric, UCX and MPI find a device by its interface's address, so
+// netstack gets a mirror: an interface with the same name and addresses, on
+// which every destination is unreachable at once.
+package netdev
+
+import (
+	"fmt"
+	"net/netip"
+	"sync"
+
+	"gvisor.dev/gvisor/pkg/sentry/inet"
+	"gvisor.dev/gvisor/pkg/sentry/socket/netstack"
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+)
+
+// mirrorMu serialises containers that start together and share an interface.
+var mirrorMu sync.Mutex
+
+// Mirror adds to s each of ifaces that is up and that s lacks. It does nothing
+// unless s is netstack: with host networking the sandbox sees the real ones.
+func Mirror(s inet.Stack, ifaces []topology.Interface) error {
+	ns, ok := s.(*netstack.Stack)
+	if !ok {
+		return nil
+	}
+	return mirrorAll(ns.Stack, ifaces)
+}
+
+func mirrorAll(s *stack.Stack, ifaces []topology.Interface) error {
+	mirrorMu.Lock()
+	defer mirrorMu.Unlock()
+	present := make(map[string]bool)
+	for _, nic := range s.NICInfo() {
+		present[nic.Name] = true
+	}
+	for _, iface := range ifaces {
+		if !iface.Up || present[iface.Name] {
+			continue
+		}
+		if err := mirror(s, iface); err != nil {
+			return fmt.Errorf("showing RDMA interface %s in the sandbox: %v", iface.Name, err)
+		}
+	}
+	return nil
+}
+
+func mirror(s *stack.Stack, iface topology.Interface) tcpip.Error {
+	// GID entries and IPv6 scopes name the host's index, so keep it if it is free.
+	id := tcpip.NICID(iface.Index)
+	for s.HasNIC(id) {
+		id = s.NextNICID()
+	}
+	link := newDeadEnd(iface)
+	if err := s.CreateNICWithOptions(id, link, stack.NICOptions{Name: iface.Name}); err != nil {
+		link.Close()
+		return err
+	}
+	for _, prefix := range iface.Addresses {
+		addr := tcpip.ProtocolAddress{Protocol: header.IPv6ProtocolNumber, AddressWithPrefix: withPrefix(prefix)}
+		if prefix.Addr().Is4() {
+			addr.Protocol = header.IPv4ProtocolNumber
+		}
+		// Linux allows one address with several prefix lengths.
+		err := s.AddProtocolAddress(id, addr, stack.AddressProperties{})
+		if _, duplicate := err.(*tcpip.ErrDuplicateAddress); err != nil && !duplicate {
+			_ = s.RemoveNIC(id)
+			return err
+		}
+	}
+	// Without these, packets for the RDMA network would follow the default
+	// route, where nothing may answer. AddRoute puts a route after those of
+	// equal length, so they take no traffic from a working interface.
+	for _, prefix := range iface.Routes {
+		s.AddRoute(tcpip.Route{Destination: withPrefix(prefix).Subnet(), NIC: id})
+	}
+	return nil
+}
+
+func withPrefix(p netip.Prefix) tcpip.AddressWithPrefix {
+	return tcpip.AddressWithPrefix{Address: tcpip.AddrFromSlice(p.Addr().AsSlice()), PrefixLen: p.Bits()}
+}

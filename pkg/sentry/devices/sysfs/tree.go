@@ -1,0 +1,124 @@
+package sysfs
+
+import (
+	"fmt"
+	"net"
+	"path"
+
+	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/sentry/inet"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+)
+
+// buildTree returns what view adds to /sys, laid out as on the host: libraries
+// resolve the links under /sys/class and then walk up from where they lead.
+// ifaces are the interfaces of the sandbox's network stack.
+func buildTree(view *topology.View, ifaces map[int32]inet.Interface) *node {
+	root := &node{}
+	root.add("class/infiniband", &node{})
+	root.add("class/infiniband_verbs/abi_version", line(view.VerbsABI))
+	for i := range view.Devices {
+		addDevice(root, view, &view.Devices[i])
+	}
+	if cm := view.CM; cm != nil {
+		addCharDev(root, addClassDevice(root, "misc", cm.Name, ""), cm)
+	}
+	for index, iface := range ifaces {
+		addInterface(root, view, index, iface)
+	}
+	return root
+}
+
+func line(value any) *node { return text(fmt.Sprintln(value)) }
+
+// addClassDevice adds a member of a class, and returns its directory. parent is
+// the directory of its bus device, or empty.
+func addClassDevice(root *node, class, name, parent string) string {
+	dir := path.Join("devices/virtual", class, name)
+	if parent != "" {
+		dir = path.Join(parent, class, name)
+		// libfabric takes the PCI address from the text of this link.
+		root.add(dir+"/device", &node{target: "../../../" + path.Base(parent)})
+	}
+	root.link(dir+"/subsystem", "class/"+class)
+	root.link(path.Join("class", class, name), dir)
+	return dir
+}
+
+func addCharDev(root *node, dir string, dev *topology.CharDev) {
+	number := fmt.Sprintf("%d:%d", dev.Major, dev.Minor)
+	root.add(dir+"/dev", line(number))
+	root.add(dir+"/abi_version", line(dev.ABI))
+	root.add(dir+"/uevent", text(fmt.Sprintf("MAJOR=%d\nMINOR=%d\nDEVNAME=infiniband/%s\n", dev.Major, dev.Minor, dev.Name)))
+	root.link("dev/char/"+number, dir)
+}
+
+func addDevice(root *node, view *topology.View, dev *topology.Device) {
+	var parent string
+	if dev.Parent != nil {
+		parent = dev.Parent.Path
+		if dev.Parent.Driver != "" && path.Base(parent) == dev.Parent.PCIAddress {
+			driver := "bus/pci/drivers/" + dev.Parent.Driver
+			root.link(parent+"/driver", driver)
+			root.link(driver+"/"+dev.Parent.PCIAddress, parent)
+		}
+	}
+	uverbs := addClassDevice(root, "infiniband_verbs", dev.Uverbs.Name, parent)
+	addCharDev(root, uverbs, &dev.Uverbs)
+	root.add(uverbs+"/ibdev", line(dev.Name))
+
+	dir := addClassDevice(root, "infiniband", dev.Name, parent)
+	root.add(dir+"/uevent", line("NAME="+dev.Name))
+	live := func(name string) *node {
+		return &node{read: func() (string, error) { return view.ReadAttr(dev, name) }}
+	}
+	table := func(name string, length int) {
+		if length > 0 {
+			root.add(dir+"/"+name, &node{tableLen: length, tableEntry: func(i string) *node { return live(name + "/" + i) }})
+		}
+	}
+	for _, name := range dev.Files {
+		root.add(dir+"/"+name, live(name))
+	}
+	for _, port := range dev.Ports {
+		prefix := port.Dir() + "/"
+		for _, name := range port.Files {
+			root.add(dir+"/"+prefix+name, live(prefix+name))
+		}
+		table(prefix+"gids", port.GIDs)
+		table(prefix+"gid_attrs/types", port.GIDs)
+		table(prefix+"gid_attrs/ndevs", port.GIDs)
+		table(prefix+"pkeys", port.PKeys)
+	}
+}
+
+func addInterface(root *node, view *topology.View, index int32, iface inet.Interface) {
+	var host topology.Interface
+	for _, candidate := range view.Interfaces {
+		if candidate.Name == iface.Name {
+			host = candidate
+		}
+	}
+	dir := addClassDevice(root, "net", iface.Name, host.Parent)
+	operstate, carrier := "down", 0
+	if iface.Flags&linux.IFF_RUNNING != 0 {
+		operstate, carrier = "up", 1
+	}
+	for name, value := range map[string]any{
+		"addr_len":  len(iface.Addr),
+		"address":   net.HardwareAddr(iface.Addr),
+		"carrier":   carrier,
+		"flags":     fmt.Sprintf("%#x", iface.Flags),
+		"ifindex":   index,
+		"mtu":       iface.MTU,
+		"operstate": operstate,
+		"type":      iface.DeviceType,
+		"uevent":    fmt.Sprintf("INTERFACE=%s\nIFINDEX=%d", iface.Name, index),
+	} {
+		root.add(dir+"/"+name, line(value))
+	}
+	for name, value := range host.Attrs {
+		root.add(dir+"/"+name, text(value))
+	}
+}

@@ -1,0 +1,239 @@
+package probe
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/log"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+)
+
+// hostOnlyAttrs are the attributes of an interface that a sandbox's network
+// stack cannot supply.
+var hostOnlyAttrs = []string{"dev_id", "dev_port", "duplex", "speed"}
+
+// stackedKinds are the kinds of interface whose link is the interface that they
+// send through. That of a veth is its peer, which shares nothing with it.
+var stackedKinds = []string{"vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "ipoib"}
+
+// ipoibAddrLen is the length of an IPoIB address, which ends in a port's GUID.
+const ipoibAddrLen = 20
+
+// lowerLinks names RDMA interfaces in another network namespace.
+type lowerLinks struct {
+	// nsID is that namespace's ID in the namespace under examination.
+	nsID    int
+	indexes map[int]bool
+}
+
+// carriers returns the indexes of the links that carry the traffic of devices:
+// the ports' own, and all that are stacked on those or on lower.
+func carriers(links []netlink.Link, devices []topology.Device, lower lowerLinks) map[int]bool {
+	found := make(map[int]bool)
+	guids := make(map[uint64]bool)
+	for _, dev := range devices {
+		for _, port := range dev.Ports {
+			if port.NetdevIndex != 0 {
+				found[int(port.NetdevIndex)] = true
+			}
+			if port.GUID != 0 {
+				guids[port.GUID] = true
+			}
+		}
+	}
+	carries := func(link netlink.Link) bool {
+		attrs := link.Attrs()
+		if addr := attrs.HardwareAddr; len(addr) == ipoibAddrLen {
+			return guids[binary.BigEndian.Uint64(addr[ipoibAddrLen-8:])]
+		}
+		if link.Type() == "bond" || link.Type() == "team" {
+			return slices.ContainsFunc(links, func(member netlink.Link) bool {
+				return member.Attrs().MasterIndex == attrs.Index && found[member.Attrs().Index]
+			})
+		}
+		if !slices.Contains(stackedKinds, link.Type()) {
+			return false
+		}
+		if attrs.NetNsID < 0 {
+			return found[attrs.ParentIndex]
+		}
+		return attrs.NetNsID == lower.nsID && lower.indexes[attrs.ParentIndex]
+	}
+	for grew := true; grew; {
+		grew = false
+		for _, link := range links {
+			if index := link.Attrs().Index; !found[index] && carries(link) {
+				found[index], grew = true, true
+			}
+		}
+	}
+	return found
+}
+
+// interfaces returns the namespace's interfaces that carry the traffic of
+// devices. hostDevices are the same devices as the caller's namespace sees them:
+// a pod's macvlan may rest on an interface that stayed there.
+func (ns *namespace) interfaces(devices, hostDevices []topology.Device) ([]topology.Interface, error) {
+	var lower lowerLinks
+	if ns.file != nil && len(hostDevices) > 0 {
+		links, err := redump(netlink.LinkList)
+		if err != nil {
+			return nil, fmt.Errorf("listing the host's network interfaces: %w", err)
+		}
+		lower.indexes = carriers(links, hostDevices, lowerLinks{})
+	}
+	own, err := os.Open(threadNetNS)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = own.Close() }()
+
+	var result []topology.Interface
+	err = ns.run(func() error {
+		links, err := redump(netlink.LinkList)
+		if err != nil {
+			return err
+		}
+		if len(lower.indexes) > 0 {
+			// Listing the links has given an ID to each namespace they refer to.
+			if lower.nsID, err = netlink.GetNetNsIdByFd(int(own.Fd())); err != nil {
+				return err
+			}
+		}
+		found := carriers(links, devices, lower)
+		for _, link := range links {
+			if !found[link.Attrs().Index] {
+				continue
+			}
+			iface, err := describeLink(link)
+			if err != nil {
+				return err
+			}
+			result = append(result, iface)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("listing RDMA network interfaces: %w", err)
+	}
+	return result, nil
+}
+
+// redump repeats a netlink dump that a concurrent change has spoilt.
+func redump[T any](dump func() ([]T, error)) ([]T, error) {
+	for attempts := 10; ; attempts-- {
+		list, err := dump()
+		if attempts == 0 || !errors.Is(err, netlink.ErrDumpInterrupted) {
+			return list, err
+		}
+	}
+}
+
+func describeLink(link netlink.Link) (topology.Interface, error) {
+	attrs := link.Attrs()
+	dir := hostSys.path("class/net/" + attrs.Name)
+	iface := topology.Interface{
+		Name:         attrs.Name,
+		Index:        uint32(attrs.Index),
+		MTU:          uint32(attrs.MTU),
+		Up:           attrs.Flags&net.FlagUp != 0,
+		HardwareAddr: attrs.HardwareAddr,
+		Parent:       hostSys.resolve(filepath.Join(dir, "device")),
+		Attrs:        make(map[string]string),
+	}
+	for _, name := range hostOnlyAttrs {
+		if value := readAttr(dir, name); value != "" {
+			iface.Attrs[name] = value + "\n"
+		}
+	}
+	addrs, err := redump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
+	if err != nil {
+		return iface, err
+	}
+	for _, addr := range addrs {
+		iface.Addresses = append(iface.Addresses, prefix(addr.IPNet))
+	}
+	// Like runsc, look at the main table alone: a default route in a table of
+	// the interface's own is not the sandbox's way out.
+	routes, err := redump(func() ([]netlink.Route, error) { return netlink.RouteList(link, netlink.FAMILY_ALL) })
+	for _, route := range routes {
+		switch {
+		case route.Type != unix.RTN_UNICAST:
+		case route.Dst == nil || prefix(route.Dst).Bits() == 0:
+			iface.DefaultRoute = true
+		default:
+			iface.Routes = append(iface.Routes, prefix(route.Dst))
+		}
+	}
+	return iface, err
+}
+
+func prefix(n *net.IPNet) netip.Prefix {
+	addr, _ := netip.AddrFromSlice(n.IP)
+	bits, size := n.Mask.Size()
+	if size == 8*net.IPv4len {
+		addr = addr.Unmap()
+	}
+	return netip.PrefixFrom(addr, bits)
+}
+
+// KeepOnHost returns the names of the interfaces, in the network namespace at
+// netNS, that netstack must not take over: the host derives RoCE GIDs from their
+// addresses, and rdma_cm resolves through their routes.
+//
+// An interface that holds a default route is never among them, so that no
+// sandbox loses its network.
+func KeepOnHost(netNS string) (map[string]bool, error) {
+	ns, err := openNamespace(netNS)
+	if err != nil {
+		return nil, err
+	}
+	defer ns.close()
+	host, err := queryKernel()
+	if errors.Is(err, ErrNoRDMA) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var inside *topology.Description
+	err = ns.run(func() (err error) {
+		if inside, err = queryKernel(); err != nil {
+			return err
+		}
+		for i := range inside.Devices {
+			if inside.Devices[i].Protocol == "ib" {
+				// Only IPoIB needs sysfs, and a device that has just left has
+				// no interface to keep.
+				_ = hostSys.describe(&inside.Devices[i])
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	ifaces, err := ns.interfaces(inside.Devices, host.Devices)
+	if err != nil {
+		return nil, err
+	}
+	keep := make(map[string]bool)
+	for _, iface := range ifaces {
+		if iface.DefaultRoute {
+			log.Warningf("rdmaproxy: %s holds the default route, so netstack takes its addresses, and RoCE and rdma_cm cannot use them. "+
+				"Give the sandbox a second interface for RDMA, or use --network=host.", iface.Name)
+			continue
+		}
+		keep[iface.Name] = true
+	}
+	return keep, nil
+}
