@@ -1,0 +1,176 @@
+// Package cm presents the rdma_cm proxy to the sandbox as a device file.
+package cm
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/fdnotifier"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
+	"gvisor.dev/gvisor/pkg/usermem"
+	"gvisor.dev/gvisor/pkg/waiter"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/cm"
+)
+
+// Params is what Open needs besides the arguments of vfs.Device.Open.
+type Params struct {
+	Proxy *cm.Proxy
+	// HostFD is the host's rdma_cm, opened O_RDWR|O_NONBLOCK as cm.HostFD
+	// requires. Open takes it over, even if it fails. The file only writes to
+	// it, polls it and closes it, which the stock seccomp filter allows.
+	HostFD int
+	Grant  cm.Grant
+	// OnClose, if set, is called once HostFD is closed.
+	OnClose func()
+}
+
+// file is an open rdma_cm. It cannot be saved.
+type file struct {
+	vfsfd vfs.FileDescription
+	vfs.FileDescriptionDefaultImpl
+	vfs.DentryMetadataFileDescriptionImpl
+	vfs.NoLockFD
+
+	hostFD  int32
+	channel *cm.Channel
+	opener  *auth.Credentials
+	onClose func()
+	queue   waiter.Queue
+}
+
+// Open returns a new event channel.
+func Open(ctx context.Context, mnt *vfs.Mount, d *vfs.Dentry, opts vfs.OpenOptions, p Params) (*vfs.FileDescription, error) {
+	f := &file{hostFD: int32(p.HostFD), opener: auth.CredentialsFromContext(ctx), onClose: p.OnClose}
+	if f.onClose == nil {
+		f.onClose = func() {}
+	}
+	host := cm.HostFD(p.HostFD)
+	err := fdnotifier.AddFD(f.hostFD, &f.queue)
+	if err == nil {
+		if f.channel, err = p.Proxy.Open(host, p.Grant, func() { f.queue.Notify(waiter.ReadableEvents) }); err != nil {
+			fdnotifier.RemoveFD(f.hostFD)
+		}
+	}
+	if err != nil {
+		host.Close()
+		f.onClose()
+		return nil, guestError(err)
+	}
+	if err := f.vfsfd.Init(f, opts.Flags, f.opener, mnt, d, &vfs.FileDescriptionOptions{
+		UseDentryMetadata: true,
+		DenyPRead:         true,
+		DenyPWrite:        true,
+		DenySpliceIn:      true,
+		SpecialFile:       true,
+	}); err != nil {
+		f.Release(ctx)
+		return nil, err
+	}
+	return &f.vfsfd, nil
+}
+
+// Release implements vfs.FileDescriptionImpl.Release.
+func (f *file) Release(ctx context.Context) {
+	fdnotifier.RemoveFD(f.hostFD)
+	// The host waits for each id's work in progress.
+	ctx.UninterruptibleSleepStart()
+	f.channel.Close()
+	ctx.UninterruptibleSleepFinish()
+	f.onClose()
+}
+
+// Write implements vfs.FileDescriptionImpl.Write.
+func (f *file) Write(ctx context.Context, src usermem.IOSequence, _ vfs.WriteOptions) (int64, error) {
+	t := kernel.TaskFromContext(ctx)
+	if t == nil || !samePrivilege(t.Credentials(), f.opener) {
+		return 0, linuxerr.EACCES
+	}
+	size := src.NumBytes()
+	data := make([]byte, min(size, cm.MaxRequest))
+	if _, err := src.CopyIn(ctx, data); err != nil {
+		return 0, err
+	}
+	err := f.channel.Write(task{t}, data, size)
+	if errors.Is(err, unix.EAGAIN) && f.vfsfd.StatusFlags()&linux.O_NONBLOCK == 0 {
+		err = f.awaitEvent(t, data, size)
+	}
+	if err != nil {
+		return 0, guestError(err)
+	}
+	return size, nil
+}
+
+// awaitEvent repeats a GET_EVENT until it has an answer. write(2) cannot do the
+// waiting: it would wait for the file to be writable, not readable.
+func (f *file) awaitEvent(t *kernel.Task, data []byte, size int64) error {
+	entry, ready := waiter.NewChannelEntry(waiter.ReadableEvents)
+	if err := f.EventRegister(&entry); err != nil {
+		return err
+	}
+	defer f.EventUnregister(&entry)
+	for {
+		if err := f.channel.Write(task{t}, data, size); !errors.Is(err, unix.EAGAIN) {
+			return err
+		}
+		// Block overlooks signals for as long as wake-ups keep coming.
+		if t.Interrupted() {
+			return linuxerr.ErrInterrupted
+		}
+		if err := t.Block(ready); err != nil {
+			return err
+		}
+	}
+}
+
+// Readiness implements waiter.Waitable.Readiness. As in Linux, the file is
+// never writable.
+func (f *file) Readiness(mask waiter.EventMask) waiter.EventMask {
+	if f.channel.HoldsEvent() {
+		return mask & waiter.ReadableEvents
+	}
+	return fdnotifier.NonBlockingPoll(f.hostFD, mask&waiter.ReadableEvents)
+}
+
+// EventRegister implements waiter.Waitable.EventRegister.
+func (f *file) EventRegister(e *waiter.Entry) error {
+	f.queue.EventRegister(e)
+	if err := fdnotifier.UpdateFD(f.hostFD); err != nil {
+		f.queue.EventUnregister(e)
+		return err
+	}
+	return nil
+}
+
+// EventUnregister implements waiter.Waitable.EventUnregister.
+func (f *file) EventUnregister(e *waiter.Entry) {
+	f.queue.EventUnregister(e)
+	_ = fdnotifier.UpdateFD(f.hostFD) // at worst the host wakes an empty queue
+}
+
+// Epollable implements vfs.FileDescriptionImpl.Epollable.
+func (f *file) Epollable() bool { return true }
+
+// samePrivilege serves the purpose of Linux's ib_safe_file_access: a program
+// that has gained privileges must not be tricked into writing a command.
+func samePrivilege(a, b *auth.Credentials) bool {
+	return a.EffectiveKUID == b.EffectiveKUID && a.EffectiveKGID == b.EffectiveKGID &&
+		a.EffectiveCaps == b.EffectiveCaps && a.UserNamespace == b.UserNamespace
+}
+
+func guestError(err error) error {
+	errno, ok := errors.AsType[unix.Errno](err)
+	if !ok {
+		return err
+	}
+	// Drivers leak the kernel's internal errors, on which linuxerr panics.
+	if unix.ErrnoName(errno) == "" {
+		return linuxerr.EIO
+	}
+	return linuxerr.ErrorFromUnix(errno)
+}
