@@ -3,8 +3,6 @@ package topology
 import (
 	"fmt"
 	"io/fs"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -184,50 +182,4 @@ func (v *View) PortStatus(dev *Device, port *Port) (PortStatus, error) {
 		status.LMC = uint8(number("lid_mask_count"))
 	}
 	return status, firstErr
-}
-
-// Views holds the view of each container in a sandbox that has one. The zero
-// value is ready for use.
-type Views struct {
-	mu sync.RWMutex
-
-	// byID maps a container's ID to its view. Guarded by mu.
-	byID map[string]*View
-}
-
-// Add makes v the view of a container, and closes any that it had.
-func (vs *Views) Add(containerID string, v *View) {
-	vs.mu.Lock()
-	defer vs.mu.Unlock()
-	if old := vs.byID[containerID]; old != nil && old != v {
-		old.Close()
-	}
-	if vs.byID == nil {
-		vs.byID = make(map[string]*View)
-	}
-	vs.byID[containerID] = v
-}
-
-// Remove closes and forgets the view of a container, if it has one.
-func (vs *Views) Remove(containerID string) {
-	vs.mu.Lock()
-	defer vs.mu.Unlock()
-	if v := vs.byID[containerID]; v != nil {
-		v.Close()
-		delete(vs.byID, containerID)
-	}
-}
-
-// Get returns the view of a container, or nil.
-func (vs *Views) Get(containerID string) *View {
-	vs.mu.RLock()
-	defer vs.mu.RUnlock()
-	return vs.byID[containerID]
-}
-
-// Containers returns the IDs of the containers that have a view.
-func (vs *Views) Containers() []string {
-	vs.mu.RLock()
-	defer vs.mu.RUnlock()
-	return slices.Sorted(maps.Keys(vs.byID))
 }

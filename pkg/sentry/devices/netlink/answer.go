@@ -140,7 +140,8 @@ func onePort(view *topology.View, dev *topology.Device, attrs nldev.Attrs) (repl
 func portInfo(view *topology.View, dev *topology.Device, port *topology.Port) (nldev.Builder, error) {
 	status, err := view.PortStatus(dev, port)
 	if err != nil {
-		return nil, err
+		// A driver may fail with an errno that has no name outside the kernel.
+		return nil, unix.ENODEV
 	}
 	b := handle(dev).U32(nldev.AttrPortIndex, port.Number)
 	if port.InfiniBand() {

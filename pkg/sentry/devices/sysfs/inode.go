@@ -51,14 +51,14 @@ type dir struct {
 // Lookup implements kernfs.Inode.Lookup.
 func (d *dir) Lookup(ctx context.Context, name string) (kernfs.Inode, error) {
 	at := d.place.child(name)
+	n := at.overlay.find(ctx, at.path)
 	lower, err := d.Inode.Lookup(ctx, name)
 	if err == nil {
-		if lower.Mode().IsDir() && at.mayGainEntries(ctx) {
+		if n != nil && lower.Mode().IsDir() {
 			return &dir{Inode: lower, place: at}, nil
 		}
 		return lower, nil
 	}
-	n := at.overlay.find(ctx, at.path)
 	if n == nil {
 		return nil, err
 	}
@@ -76,17 +76,6 @@ func (d *dir) Lookup(ctx context.Context, name string) (kernfs.Inode, error) {
 		opts := kernfs.GenericDirectoryFDOptions{SeekEnd: kernfs.SeekEndZero}
 		return &dir{Inode: kernfs.NewStaticDir(ctx, creds, linux.UNNAMED_MAJOR, minor, at.ino(), 0o755, nil, opts), place: at}, nil
 	}
-}
-
-// mayGainEntries reports whether the overlay adds to one of gVisor's
-// directories. The others are left unwrapped, with all their behaviour.
-func (p *place) mayGainEntries(ctx context.Context) bool {
-	switch p.path {
-	case "bus", "class", "dev", "dev/char", "devices", "devices/virtual":
-		// These may be held open across a restore that brings the devices.
-		return true
-	}
-	return p.overlay.find(ctx, p.path) != nil
 }
 
 // IterDirents implements kernfs.Inode.IterDirents. kernfs has listed the

@@ -8,6 +8,7 @@ package sysfs
 
 import (
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/context"
@@ -34,6 +35,10 @@ func Filters() seccomp.SyscallRules {
 	})
 }
 
+// treeLifetime is how long a tree is used before it is built again, so that it
+// follows the network stack's interfaces.
+const treeLifetime = time.Second
+
 // overlay is what one sysfs mount gains.
 type overlay struct {
 	// containerName says whose mount it is after a restore, which changes IDs.
@@ -48,58 +53,40 @@ type overlay struct {
 	// by mu.
 	containerID string
 
-	// root is the tree built from view, or nil if none is. Guarded by mu.
-	root *node
-	view *topology.View
+	// root is the latest tree, and expiry when it is too old. Guarded by mu.
+	root   *node
+	expiry time.Time
 }
 
-// extend returns the root of a container's sysfs, given gVisor's own.
-func extend(ctx context.Context, containerID string, devMinor uint32, root kernfs.Inode) kernfs.Inode {
-	o := &overlay{
-		containerName: kernel.KernelFromContext(ctx).ContainerName(containerID),
-		containerID:   containerID,
-		devMinor:      devMinor,
-	}
+// Overlay returns a sysfs root with the entries of root, and those that the view
+// of a container adds. devMinor is the filesystem's device number.
+func Overlay(root kernfs.Inode, devMinor uint32, containerID string) kernfs.Inode {
+	o := &overlay{containerName: views.Name(containerID), containerID: containerID, devMinor: devMinor}
 	return &dir{Inode: root, place: place{overlay: o}}
 }
 
 // find returns the node at path, or nil.
 func (o *overlay) find(ctx context.Context, path string) *node {
-	return o.tree(ctx).find(path)
-}
-
-// tree returns the container's tree, or nil if it has no devices.
-func (o *overlay) tree(ctx context.Context) *node {
-	k := kernel.KernelFromContext(ctx)
-	if k == nil {
-		return nil
-	}
 	o.mu.Lock()
-	id, root, built := o.containerID, o.root, o.view
-	o.mu.Unlock()
-
-	if id == "" {
-		for _, candidate := range views.Containers() {
-			if k.ContainerName(candidate) == o.containerName {
-				id = candidate
-			}
-		}
+	defer o.mu.Unlock()
+	if o.containerID == "" {
+		o.containerID = views.ID(o.containerName)
 	}
-	view := views.Get(id)
+	view := views.Get(o.containerID)
 	if view == nil {
 		return nil
 	}
-	if view == built {
-		return root
+	if time.Now().After(o.expiry) {
+		o.root = buildTree(view, interfaces(ctx))
+		o.expiry = time.Now().Add(treeLifetime)
 	}
-	var ifaces map[int32]inet.Interface
-	if stack := k.RootNetworkNamespace().Stack(); stack != nil {
-		ifaces = stack.Interfaces()
-	}
-	root = buildTree(view, ifaces)
+	return o.root.find(path)
+}
 
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.containerID, o.root, o.view = id, root, view
-	return root
+func interfaces(ctx context.Context) map[int32]inet.Interface {
+	k := kernel.KernelFromContext(ctx)
+	if k == nil || k.RootNetworkNamespace().Stack() == nil {
+		return nil
+	}
+	return k.RootNetworkNamespace().Stack().Interfaces()
 }
