@@ -1,0 +1,18 @@
+# Choose what to measure: make bench BENCH='bw/write --pairs 9' KERNEL=7.3
+BENCH ?= targets --max-time 12m
+BENCH_OUT ?= _build/bench
+
+.PHONY: build-bench bench bench-profile
+
+build: build-bench
+
+build-bench:
+	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags=-w -o bin/rdmaproxy-bench ./tools/bench
+
+bench: build-core build-bench ## Compare sandboxes with runc in the lab (BENCH=measures and flags)
+	$(LAB) exec $(LAB_FLAGS) -memory 8192 -- rdmaproxy-bench run --out $(BENCH_OUT) $(BENCH)
+
+bench-profile: build-core build-bench ## Profile the Sentry in the lab during one measure (MEASURE=name)
+	@mkdir -p $(BENCH_OUT)
+	$(LAB) exec $(LAB_FLAGS) -- rdmaproxy-bench profile --out $(BENCH_OUT)/sentry.pprof $(MEASURE)
+	go tool pprof -top -cum -nodecount=40 bin/gvisor-bin/gvisor_sentry $(BENCH_OUT)/sentry.pprof
