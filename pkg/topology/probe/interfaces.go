@@ -12,7 +12,6 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
-	"gvisor.dev/gvisor/pkg/log"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
@@ -228,12 +227,7 @@ func KeepOnHost(netNS string) (map[string]bool, error) {
 	}
 	keep := make(map[string]bool)
 	for _, iface := range ifaces {
-		if iface.DefaultRoute {
-			log.Warningf("rdmaproxy: %s holds the default route, so netstack takes its addresses, and RoCE and rdma_cm cannot use them. "+
-				"Give the sandbox a second interface for RDMA, or use --network=host.", iface.Name)
-			continue
-		}
-		keep[iface.Name] = true
+		keep[iface.Name] = !iface.DefaultRoute
 	}
 	return keep, nil
 }

@@ -55,13 +55,6 @@ func queryKernel() (*topology.Description, error) {
 	}
 	desc.Exclusive = system.U8(nldev.AttrNetnsMode) == 0
 
-	// This fails where rdma_ucm is not installed, which only matters to a
-	// container that asks for it.
-	if reply, err := askOne(nldev.CmdGetChardev, nldev.Builder{}.Text(nldev.AttrChardevType, nldev.ChardevCM)); err == nil {
-		cm := charDev(reply)
-		desc.CM = &cm
-	}
-
 	replies, err := ask(nldev.CmdGet, unix.NLM_F_DUMP, nil)
 	if err != nil {
 		return nil, fmt.Errorf("listing RDMA devices: %w", err)
@@ -79,6 +72,17 @@ func queryKernel() (*topology.Description, error) {
 		desc.Devices = append(desc.Devices, dev)
 	}
 	return desc, nil
+}
+
+// queryCM returns the rdma_cm node, or nil. Asking makes the kernel try to load
+// rdma_ucm.
+func queryCM() *topology.CharDev {
+	reply, err := askOne(nldev.CmdGetChardev, nldev.Builder{}.Text(nldev.AttrChardevType, nldev.ChardevCM))
+	if err != nil {
+		return nil
+	}
+	cm := charDev(reply)
+	return &cm
 }
 
 func queryDevice(attrs nldev.Attrs) (topology.Device, error) {

@@ -90,6 +90,9 @@ func Collect(req Request) (desc *topology.Description, dirs []*os.File, err erro
 		if err != nil {
 			return err
 		}
+		if slices.ContainsFunc(req.Nodes, Node.isCM) {
+			all.CM = queryCM()
+		}
 		if err := choose(desc, all, req.Nodes); err != nil {
 			return err
 		}
@@ -196,7 +199,7 @@ func Host() (*topology.View, error) {
 			return nil, err
 		}
 	}
-	desc.VerbsABI = hostSys.verbsABI()
+	desc.CM, desc.VerbsABI = queryCM(), hostSys.verbsABI()
 	if desc.Interfaces, err = new(namespace).interfaces(desc.Devices, nil); err != nil {
 		return nil, err
 	}

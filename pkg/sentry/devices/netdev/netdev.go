@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"sync"
 
+	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/sentry/inet"
 	"gvisor.dev/gvisor/pkg/sentry/socket/netstack"
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -23,6 +24,9 @@ import (
 
 // mirrorMu serialises containers that start together and share an interface.
 var mirrorMu sync.Mutex
+
+// mirrorMark is the context of a NIC that is a mirror.
+type mirrorMark struct{}
 
 // Mirror adds to s each of ifaces that is up and that s lacks. It does nothing
 // unless s is netstack: with host networking the sandbox sees the real ones.
@@ -37,12 +41,17 @@ func Mirror(s inet.Stack, ifaces []topology.Interface) error {
 func mirrorAll(s *stack.Stack, ifaces []topology.Interface) error {
 	mirrorMu.Lock()
 	defer mirrorMu.Unlock()
-	present := make(map[string]bool)
+	isMirror := make(map[string]bool)
 	for _, nic := range s.NICInfo() {
-		present[nic.Name] = true
+		isMirror[nic.Name] = nic.Context == mirrorMark{}
 	}
 	for _, iface := range ifaces {
-		if !iface.Up || present[iface.Name] {
+		mirrored, present := isMirror[iface.Name]
+		if present && !mirrored {
+			log.Warningf("rdmaproxy: %s holds the default route, so netstack has taken its addresses, and RoCE and rdma_cm cannot use them. "+
+				"Give the sandbox a second interface for RDMA, or use --network=host.", iface.Name)
+		}
+		if present || !iface.Up {
 			continue
 		}
 		if err := mirror(s, iface); err != nil {
@@ -59,7 +68,7 @@ func mirror(s *stack.Stack, iface topology.Interface) tcpip.Error {
 		id = s.NextNICID()
 	}
 	link := newDeadEnd(iface)
-	if err := s.CreateNICWithOptions(id, link, stack.NICOptions{Name: iface.Name}); err != nil {
+	if err := s.CreateNICWithOptions(id, link, stack.NICOptions{Name: iface.Name, Context: mirrorMark{}}); err != nil {
 		link.Close()
 		return err
 	}

@@ -7,12 +7,10 @@ package netlink
 import (
 	gocontext "context"
 	"errors"
-	"time"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/context"
-	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/marshal/primitive"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/socket/netlink"
@@ -20,6 +18,7 @@ import (
 	"gvisor.dev/gvisor/pkg/state"
 	"gvisor.dev/gvisor/pkg/syserr"
 
+	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
@@ -31,7 +30,7 @@ var (
 	// noDevices is the view of a container that was given none.
 	noDevices = &topology.View{Description: &topology.Description{}}
 
-	refusalLog = log.BasicRateLimitedLogger(10 * time.Second)
+	refusalLog ratelog.Logger
 )
 
 // Install makes NETLINK_RDMA available. It must be called once, before the
@@ -76,7 +75,7 @@ func serve(view *topology.View, msg *nlmsg.Message, ms *nlmsg.MessageSet) *syser
 	r, err := answer(view, header.Type, header.Flags, msg.Buffer()[linux.NetlinkMessageHeaderSize:])
 	if err != nil {
 		if refused, ok := errors.AsType[*refusal](err); ok {
-			refusalLog.Warningf("rdmaproxy: refused netlink request %v", refused)
+			refusalLog.Warnf("refused netlink request %v", refused)
 		}
 		errno := unix.EIO
 		errors.As(err, &errno)

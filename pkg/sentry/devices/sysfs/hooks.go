@@ -14,8 +14,8 @@ import (
 
 // Install makes each sysfs show the view of the container that it is mounted
 // for. It must be called before the kernel starts or is restored.
-func Install(containerViews *topology.Views) {
-	views = containerViews
+func Install(views *topology.Views) {
+	installed = views
 	sys.Extend = extend
 }
 
@@ -27,7 +27,7 @@ func extend(ctx context.Context, opts *vfs.GetFilesystemOptions, devMinor uint32
 		// The application is mounting sysfs itself.
 		data.ContainerID = t.ContainerID()
 	}
-	view := views.Get(data.ContainerID)
+	view := installed.Get(data.ContainerID)
 	if view == nil {
 		return nil
 	}
@@ -38,6 +38,6 @@ func extend(ctx context.Context, opts *vfs.GetFilesystemOptions, devMinor uint32
 		opts.InternalData = &data
 	}
 	return func(root kernfs.Inode) kernfs.Inode {
-		return Overlay(root, devMinor, data.ContainerID)
+		return Overlay(root, devMinor, installed, data.ContainerID)
 	}
 }

@@ -24,6 +24,7 @@ func (o *overlay) StateSave(s state.Sink) {
 }
 
 func (o *overlay) StateLoad(_ context.Context, s state.Source) {
+	o.views = installed
 	s.Load(0, &o.containerName)
 	s.Load(1, &o.devMinor)
 }

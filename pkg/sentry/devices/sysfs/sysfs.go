@@ -20,8 +20,8 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
-// views is set by Install, before any task runs.
-var views = new(topology.Views)
+// installed is set by Install, before any task runs.
+var installed = new(topology.Views)
 
 // Filters returns the system calls with which the Sentry reads live attributes.
 func Filters() seccomp.SyscallRules {
@@ -41,6 +41,8 @@ const treeLifetime = time.Second
 
 // overlay is what one sysfs mount gains.
 type overlay struct {
+	views *topology.Views
+
 	// containerName says whose mount it is after a restore, which changes IDs.
 	containerName string
 
@@ -60,8 +62,8 @@ type overlay struct {
 
 // Overlay returns a sysfs root with the entries of root, and those that the view
 // of a container adds. devMinor is the filesystem's device number.
-func Overlay(root kernfs.Inode, devMinor uint32, containerID string) kernfs.Inode {
-	o := &overlay{containerName: views.Name(containerID), containerID: containerID, devMinor: devMinor}
+func Overlay(root kernfs.Inode, devMinor uint32, views *topology.Views, containerID string) kernfs.Inode {
+	o := &overlay{views: views, containerName: views.Name(containerID), containerID: containerID, devMinor: devMinor}
 	return &dir{Inode: root, place: place{overlay: o}}
 }
 
@@ -70,9 +72,9 @@ func (o *overlay) find(ctx context.Context, path string) *node {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.containerID == "" {
-		o.containerID = views.ID(o.containerName)
+		o.containerID = o.views.ID(o.containerName)
 	}
-	view := views.Get(o.containerID)
+	view := o.views.Get(o.containerID)
 	if view == nil {
 		return nil
 	}
@@ -85,8 +87,11 @@ func (o *overlay) find(ctx context.Context, path string) *node {
 
 func interfaces(ctx context.Context) map[int32]inet.Interface {
 	k := kernel.KernelFromContext(ctx)
-	if k == nil || k.RootNetworkNamespace().Stack() == nil {
+	if k == nil {
 		return nil
 	}
-	return k.RootNetworkNamespace().Stack().Interfaces()
+	if ns := k.RootNetworkNamespace(); ns != nil && ns.Stack() != nil {
+		return ns.Stack().Interfaces()
+	}
+	return nil
 }
