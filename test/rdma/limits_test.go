@@ -1,0 +1,246 @@
+//go:build lab
+
+package rdma_test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"testing"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
+)
+
+const memoryLimit = 512 * miB
+
+// An overreach asks for more than fits in memoryLimit. It leaves the client
+// "pin" just before the line that cannot be granted, and returns that line.
+type overreach struct {
+	name    string
+	prepare func(t *testing.T, pin client) string
+}
+
+// Each of these gets a process killed under runc.
+var overreaches = []overreach{
+	{"one 1 GiB region", func(t *testing.T, pin client) string {
+		pin.do(t, "map", giB)
+		return "register"
+	}},
+	{"register and unmap in a loop", func(t *testing.T, pin client) string {
+		return "leak " + strconv.Itoa(32*miB)
+	}},
+	{"the heap has taken the room", func(t *testing.T, pin client) string {
+		pin.do(t, "map", 300*miB)
+		pin.do(t, "touch")
+		pin.do(t, "map", 256*miB)
+		return "register"
+	}},
+	{"a private file mapping", func(t *testing.T, pin client) string {
+		pin.do(t, "map", 300*miB)
+		pin.do(t, "touch")
+		pin.do(t, "map-file", 256*miB)
+		return "register"
+	}},
+	{"a buffer shared after fork", func(t *testing.T, pin client) string {
+		pin.do(t, "map", 300*miB)
+		pin.do(t, "touch")
+		pin.do(t, "fork")
+		return "register"
+	}},
+}
+
+// limited returns a container with memoryLimit, and with a file for "map-file".
+func limited(t *testing.T, config rig.Config) *rig.Container {
+	dir := rig.TempDir(t)
+	file := filepath.Join(dir, "sparse")
+	require.NoError(t, os.WriteFile(file, nil, 0o644))
+	require.NoError(t, os.Truncate(file, giB))
+	config.MemoryLimit, config.Binds, config.Env = memoryLimit, []string{dir}, []string{"PIN_FILE=" + file}
+	return rig.Start(t, config)
+}
+
+// field returns the number after a name at the start of a line.
+func field(t *testing.T, text, name string) int {
+	t.Helper()
+	match := regexp.MustCompile(`(?m)^` + name + `:?\s+(\d+)`).FindStringSubmatch(text)
+	require.NotNil(t, match, "no %s in:\n%s", name, text)
+	n, err := strconv.Atoi(match[1])
+	require.NoError(t, err)
+	return n
+}
+
+func TestOverreachKillsUnderRunc(t *testing.T) {
+	rig.LabOnly(t)
+	rig.OnKernel(t, olderKernel)
+	c := limited(t, rig.Config{Runtime: rig.Runc})
+	for _, o := range overreaches[:3] {
+		t.Run(o.name, func(t *testing.T) {
+			kills := field(t, c.Cgroup(t, "memory.events"), "oom_kill")
+			pin := client{c.Exec(t, "choom", "-n", "1000", "pin")}
+			pin.Send(t, o.prepare(t, pin))
+			pin.CloseStdin()
+			assert.Equal(t, 137, pin.Wait(t), "%s", pin)
+			assert.Greater(t, field(t, c.Cgroup(t, "memory.events"), "oom_kill"), kills)
+		})
+	}
+}
+
+func TestOverreachIsRefused(t *testing.T) {
+	for _, platform := range platforms() {
+		t.Run(platform, func(t *testing.T) {
+			if platform != rig.Platform() {
+				rig.OnKernel(t, newerKernel)
+			}
+			c := limited(t, rig.Config{Platform: platform})
+			for _, o := range overreaches {
+				t.Run(o.name, func(t *testing.T) {
+					pin := client{c.Exec(t, "pin")}
+					assert.Equal(t, "ENOMEM", pin.ask(t, o.prepare(t, pin)))
+					pin.do(t, "transfer")
+					pin.exit(t)
+					waitUnpinned(t, c)
+				})
+			}
+			assert.Zero(t, field(t, c.Cgroup(t, "memory.events"), "oom_kill"))
+			assert.Regexp(t, `sandbox limit: needs .* of 409\.6 MiB`, c.Log())
+		})
+	}
+}
+
+func TestBudget(t *testing.T) {
+	c := limited(t, rig.Config{})
+	pin := client{c.Exec(t, "pin")}
+
+	t.Run("counts distinct pages", func(t *testing.T) {
+		pin.do(t, "map", 128*miB)
+		for range 8 {
+			pin.do(t, "register")
+		}
+		pin.do(t, "vmpin", 8*128*miB)
+		assert.InDelta(t, 128*miB, readStats(t, c).Pinned, 2*miB)
+		assert.InDelta(t, 128*miB, field(t, c.Run(t, "cat", "/proc/meminfo"), "Unevictable")*kiB, 2*miB)
+	})
+	t.Run("huge pages stay huge", func(t *testing.T) {
+		rig.LabOnly(t)
+		// Nothing but the registrations has touched the buffer.
+		assert.GreaterOrEqual(t, field(t, c.Cgroup(t, "memory.stat"), "shmem_thp"), 128*miB)
+	})
+	t.Run("outlasts munmap", func(t *testing.T) {
+		pin.do(t, "unmap")
+		assert.InDelta(t, 128*miB, readStats(t, c).Pinned, 2*miB)
+		pin.do(t, "map", 300*miB)
+		assert.Equal(t, "ENOMEM", pin.ask(t, "register"))
+		pin.do(t, "deregister")
+		pin.do(t, "register")
+	})
+	t.Run("follows runsc update", func(t *testing.T) {
+		pin.do(t, "map", 200*miB)
+		assert.Equal(t, "ENOMEM", pin.ask(t, "register"))
+		c.Control(t, "update", "--memory", strconv.Itoa(giB), "--memory-swap", strconv.Itoa(giB), c.ID)
+		assert.InDelta(t, 0.8*giB, readStats(t, c).Limit, 1)
+		pin.do(t, "register")
+		pin.do(t, "deregister")
+
+		c.Control(t, "update", "--memory", strconv.Itoa(900*miB), c.ID)
+		assert.InDelta(t, 0.8*900*miB, readStats(t, c).Limit, 1)
+	})
+}
+
+func TestCacheCountsAsRoom(t *testing.T) {
+	rig.OnKernel(t, newerKernel)
+	c := limited(t, rig.Config{})
+	c.Shell(t, `dd if=$PIN_FILE of=/dev/null bs=4M count=80`)
+	require.Greater(t, field(t, c.Cgroup(t, "memory.stat"), "file"), 300*miB)
+	pin := client{c.Exec(t, "pin")}
+	pin.do(t, "map", 300*miB)
+	pin.do(t, "register")
+	pin.do(t, "transfer")
+}
+
+func TestPinLimitSettings(t *testing.T) {
+	rig.OnKernel(t, olderKernel)
+	for _, tc := range []struct {
+		name, flag, annotation string
+		budget                 int
+	}{
+		{"an annotation cannot raise the flag's", "64m", "1GiB", 64 * miB},
+		{"an annotation lowers the flag's", "50%", "32MiB", 32 * miB},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			c := limited(t, rig.Config{
+				Flags:       []string{"--rdmaproxy-pin-limit=" + tc.flag},
+				Annotations: map[string]string{pinLimitAnnotation: tc.annotation},
+				AddCaps:     []string{"CAP_IPC_LOCK", "CAP_SYS_ADMIN", "CAP_SYS_RESOURCE"},
+			})
+			pin := client{c.Exec(t, "pin")}
+			pin.do(t, "map", tc.budget+2*miB)
+			assert.Equal(t, "ENOMEM", pin.ask(t, "register"))
+			pin.do(t, "register", tc.budget-2*miB)
+		})
+	}
+}
+
+// TestProcessLimits holds a sandbox and runc to the same answers.
+func TestProcessLimits(t *testing.T) {
+	for _, runtime := range []rig.Runtime{rig.Runc, rig.Runsc} {
+		t.Run(runtime.String(), func(t *testing.T) {
+			c := rig.Start(t, rig.Config{Runtime: runtime, Rlimits: []specs.POSIXRlimit{}, AddCaps: []string{"CAP_IPC_LOCK"}})
+			start := func(t *testing.T, prefix ...string) client {
+				pin := client{c.Exec(t, append(prefix, "pin")...)}
+				pin.do(t, "map", 6*miB)
+				return pin
+			}
+			withoutCap := []string{"setpriv", "--bounding-set=-ipc_lock"}
+
+			t.Run("no rlimit in the spec", func(t *testing.T) {
+				start(t, withoutCap...).do(t, "register")
+			})
+			t.Run("every registration counts", func(t *testing.T) {
+				pin := start(t, append(withoutCap, "prlimit", "--memlock=8388608")...)
+				pin.do(t, "register")
+				assert.Equal(t, "ENOMEM", pin.ask(t, "register", 3*miB))
+				pin.do(t, "vmpin", 6*miB)
+				pin.do(t, "deregister")
+				pin.do(t, "register", 3*miB)
+			})
+			t.Run("a limit of zero", func(t *testing.T) {
+				assert.Equal(t, "EPERM", start(t, append(withoutCap, "prlimit", "--memlock=0")...).ask(t, "register"))
+			})
+			t.Run("CAP_IPC_LOCK waives it", func(t *testing.T) {
+				pin := start(t, "prlimit", "--memlock=0")
+				pin.do(t, "register")
+				pin.do(t, "vmpin", 6*miB)
+			})
+		})
+	}
+}
+
+// TestObjectLimits holds a sandbox to what the kernel's rdma cgroup does under runc.
+func TestObjectLimits(t *testing.T) {
+	rig.LabOnly(t)
+	rig.OnKernel(t, newerKernel)
+	for _, runtime := range []rig.Runtime{rig.Runc, rig.Runsc} {
+		t.Run(runtime.String(), func(t *testing.T) {
+			c := rig.Start(t, rig.Config{Runtime: runtime, Edit: func(spec *specs.Spec) {
+				spec.Linux.Resources.Rdma = map[string]specs.LinuxRdma{rig.Device(): {HcaHandles: new(uint32(2)), HcaObjects: new(uint32(4))}}
+			}})
+			// The client starts with one context and one protection domain.
+			pin := client{c.Exec(t, "pin")}
+			pin.do(t, "open")
+			assert.Equal(t, "EAGAIN", pin.ask(t, "open"))
+			pin.do(t, "map", 4*kiB)
+			for range 3 {
+				pin.do(t, "register")
+			}
+			assert.Equal(t, "EAGAIN", pin.ask(t, "register"))
+			pin.do(t, "vmpin", 3*4*kiB)
+			pin.do(t, "deregister")
+			pin.do(t, "register")
+		})
+	}
+}

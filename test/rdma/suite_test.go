@@ -1,0 +1,57 @@
+//go:build lab
+
+package rdma_test
+
+import (
+	_ "embed"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
+)
+
+//go:embed testdata/suite.py
+var suiteRunner string
+
+type suiteResult struct{ name, outcome, output string }
+
+// runSuite runs the named tests of rdma-core's suite, or all that are vendor-neutral.
+func runSuite(t *testing.T, runtime rig.Runtime, names ...string) []suiteResult {
+	t.Helper()
+	p := rig.Start(t, rig.Config{Runtime: runtime}, append([]string{"python3", "-c", suiteRunner}, names...)...).Init
+	require.Zero(t, p.WaitFor(t, 4*rig.Patience), "%s", p)
+	var results []suiteResult
+	for _, m := range regexp.MustCompile(`(?ms)(.*?)^result (\S+) (\w+)`).FindAllStringSubmatch(p.Output(), -1) {
+		results = append(results, suiteResult{name: m[2], outcome: m[3], output: m[1]})
+	}
+	return results
+}
+
+// TestRDMACoreSuite wants each test that passes under runc to pass in a sandbox.
+func TestRDMACoreSuite(t *testing.T) {
+	var wanted []string
+	onDemand := 0
+	for _, result := range runSuite(t, rig.Runc) {
+		if result.outcome == "passed" && strings.HasPrefix(result.name, "test_odp.") {
+			onDemand++
+		} else if result.outcome == "passed" {
+			wanted = append(wanted, result.name)
+		}
+	}
+	require.Greater(t, len(wanted), 90, "too few tests pass under runc for the comparison to mean much")
+
+	results := runSuite(t, rig.Runsc, wanted...)
+	require.Len(t, results, len(wanted))
+	passed := 0
+	for _, result := range results {
+		if result.outcome == "passed" {
+			passed++
+		} else {
+			t.Errorf("%s passed under runc, and %s in the sandbox:%s", result.name, result.outcome, result.output)
+		}
+	}
+	t.Logf("%d of the %d tests that pass under runc pass in the sandbox; %d more need on-demand paging", passed, len(wanted), onDemand)
+}

@@ -1,0 +1,103 @@
+//go:build lab
+
+package rdma_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
+)
+
+// The groups of cases in testdata/clients/verbs.
+var (
+	// Linux passes these also when the library uses only write(2).
+	eitherABI = []string{"memory/", "errors/", "events/", "queues/"}
+	ioctlABI  = []string{"ioctl/", "sharing/"}
+)
+
+// runCases runs cases of the client "verbs", and reports each as a subtest.
+func runCases(t *testing.T, c *rig.Container, args ...string) {
+	t.Helper()
+	names := strings.Fields(rig.Host(t, append([]string{rig.Client("verbs"), "-l"}, args...)...))
+	require.NotEmpty(t, names)
+	p := c.Exec(t, append([]string{"verbs"}, args...)...)
+	for _, name := range names {
+		result := p.Expect(t, `\A((?s).*?)^(ok|failed) `+name+"$")
+		t.Run(strings.Replace(name, "/", ".", 1), func(t *testing.T) {
+			if result[2] != "ok" {
+				t.Error(strings.TrimSpace(result[1]))
+			}
+		})
+	}
+	p.Wait(t)
+}
+
+// TestVerbsOnLinux shows that what the cases expect is what Linux does.
+func TestVerbsOnLinux(t *testing.T) {
+	c := rig.Start(t, rig.Config{Runtime: rig.Runc})
+	c.Run(t, slices.Concat([]string{"verbs", "remap/"}, eitherABI, ioctlABI)...)
+	c.Run(t, append([]string{"verbs", "-w"}, eitherABI...)...)
+}
+
+func TestVerbs(t *testing.T) {
+	for _, platform := range platforms() {
+		t.Run(platform, func(t *testing.T) {
+			before := rig.Resources(t)
+			c := rig.Start(t, rig.Config{Platform: platform})
+			runCases(t, c, slices.Concat(eitherABI, ioctlABI, []string{"sandbox/", "remap/"})...)
+			if platform == rig.Platform() {
+				t.Run("write-only", func(t *testing.T) { runCases(t, c, append([]string{"-w"}, eitherABI...)...) })
+			}
+			rig.WaitResources(t, before)
+		})
+	}
+}
+
+// TestTransfers compares the bytes that each operation carries between containers.
+func TestTransfers(t *testing.T) {
+	sandbox := rig.Start(t, rig.Config{})
+	others := map[string]rig.Config{
+		"native":           {Runtime: rig.Native},
+		"without directfs": {Flags: []string{"--directfs=false"}},
+	}
+	for _, platform := range platforms() {
+		others[platform] = rig.Config{Platform: platform}
+	}
+	for name, config := range others {
+		t.Run(name, func(t *testing.T) {
+			a, b := connectPeers(t, sandbox, rig.Start(t, config))
+			for round, ends := range [][2]client{{a, b}, {b, a}} {
+				active, passive, seed := ends[0], ends[1], 10*round
+				active.do(t, "fill", seed+1)
+				active.do(t, "write")
+				passive.do(t, "check", seed+1)
+
+				passive.do(t, "fill", seed+2)
+				active.do(t, "read")
+				active.do(t, "check", seed+2)
+
+				active.do(t, "fill", seed+3)
+				passive.do(t, "receive")
+				active.do(t, "send")
+				passive.do(t, "wait")
+				passive.do(t, "check", seed+3)
+			}
+			a.exit(t)
+			b.exit(t)
+		})
+	}
+}
+
+func TestNoDeviceWithoutTheFlag(t *testing.T) {
+	rig.OnKernel(t, olderKernel)
+	node := rig.Nodes(t, rig.Device())[0]
+	out := rig.Run(t, rig.Config{NoProxy: true}, "sh", "-c",
+		"ibv_devices; ls /sys/class/infiniband*/; (: <"+node+") || echo cannot open the node")
+	assert.NotContains(t, out, rig.Device())
+	assert.Contains(t, out, "cannot open the node")
+}
