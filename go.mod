@@ -112,6 +112,8 @@ require (
 	google.golang.org/grpc v1.80.0 // indirect
 	google.golang.org/protobuf v1.36.11 // indirect
 	gopkg.in/yaml.v3 v3.0.1 // indirect
+	k8s.io/cri-api v0.32.3 // indirect
+	k8s.io/kubelet v0.32.3 // indirect
 	rsc.io/pdf v0.1.1 // indirect
 )
 
