@@ -13,7 +13,7 @@ LAB_FLAGS = $(if $(KERNEL),-kernel $(KERNEL))
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help test unit lab-test lint lab-image
+.PHONY: help test unit lab-test test-hardware demo shell lint lab-image
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | awk -F'\t' '{ printf "  %-16s %s\n", $$1, $$2 }'
@@ -26,6 +26,17 @@ unit: lab-image ## Run the unit tests, with the race detector
 
 lab-test: build ## Run the end-to-end tests in the lab, on both kernels
 	$(LAB) test $(LAB_FLAGS) -run '$(RUN)' $(PACKAGES)
+
+test-hardware: build-core ## Run the end-to-end tests on this host's card: DEVICE=mlx5_0
+	$(if $(DEVICE),,$(error Name a device that ibv_devices lists: make test-hardware DEVICE=mlx5_0))
+	$(LAB) hardware -device $(DEVICE) $(if $(IN_LAB),-in-lab) -run '$(RUN)' ./test/rdma $(if $(GID),-args -gid $(GID))
+
+demo: build-core ## Run ib_write_bw under runc and under gVisor, in the lab
+	go build -trimpath -o _build/demo ./test/demo
+	$(LAB) exec $(LAB_FLAGS) -copy _build/demo -- /opt/lab/demo
+
+shell: build-core ## Open a shell in a sandbox that has a device, in the lab
+	$(LAB) shell $(LAB_FLAGS) -- runsc --rdmaproxy do bash
 
 lab-image:
 	@$(LAB) image >/dev/null

@@ -85,7 +85,7 @@ func (im *Image) build(ctx context.Context) error {
 		return err
 	}
 	// An interrupted build leaves files that belong to root.
-	if err := run(asRoot(ctx, "rm", "-rf", "--one-file-system", im.dir)); err != nil {
+	if err := run(AsRoot(ctx, "rm", "-rf", "--one-file-system", im.dir)); err != nil {
 		return err
 	}
 	if err := os.Mkdir(im.dir, 0o755); err != nil {
@@ -97,7 +97,7 @@ func (im *Image) build(ctx context.Context) error {
 	}
 	defer logFile.Close()
 	progress.Printf("building a Debian 13 image, once; this takes a few minutes and 4 GB (log: %s)", logFile.Name())
-	cmd := asRoot(ctx, "bash", "-c", recipe, "recipe.sh", im.dir, mirror)
+	cmd := AsRoot(ctx, "bash", "-c", recipe, "recipe.sh", im.dir, mirror)
 	cmd.Stdout, cmd.Stderr = logFile, logFile
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("%w; the log ends:\n%s", err, tail(logFile.Name(), 30))
@@ -123,11 +123,11 @@ func installBuildTools(ctx context.Context) error {
 		return nil
 	}
 	progress.Printf("installing %s", strings.Join(missing, ", "))
-	if err := run(asRoot(ctx, "apt-get", "update")); err != nil {
+	if err := run(AsRoot(ctx, "apt-get", "update")); err != nil {
 		progress.Printf("going on with the package lists as they are: %v", err)
 	}
 	install := []string{"env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-y", "--no-install-recommends"}
-	return run(asRoot(ctx, append(install, missing...)...))
+	return run(AsRoot(ctx, append(install, missing...)...))
 }
 
 // debianMirror returns $LAB_MIRROR, or else the Debian archive that the host uses.
@@ -186,7 +186,8 @@ func once(file, lock string, produce func() ([]byte, error)) error {
 	return os.WriteFile(file, content, 0o644)
 }
 
-func asRoot(ctx context.Context, argv ...string) *exec.Cmd {
+// AsRoot returns a command for the host, behind sudo unless the caller is root.
+func AsRoot(ctx context.Context, argv ...string) *exec.Cmd {
 	if os.Geteuid() != 0 {
 		argv = append([]string{"sudo"}, argv...)
 	}

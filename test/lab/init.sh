@@ -2,7 +2,7 @@
 # The guest's first process. It sets the machine up, runs the job that the host
 # wrote to /opt/lab/job, hands back its exit status, and powers off.
 
-export PATH=/opt/lab/bin:/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8
+export PATH=/opt/lab/bin:/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 RDMA_TEST_LAB=1
 trap 'busybox poweroff -fn' EXIT
 set -e
 

@@ -130,10 +130,7 @@ func Kernel() string {
 }
 
 // InLab reports whether this is the lab's throwaway machine.
-func InLab() bool {
-	_, err := os.Stat("/run/lab/booted")
-	return err == nil
-}
+func InLab() bool { return os.Getenv("RDMA_TEST_LAB") != "" }
 
 // OnKernel leaves a test to one of the lab's kernels, because it is slow or
 // needs that kernel. On a real host the test always runs.

@@ -17,6 +17,7 @@ func main() {
 	subcommands.Register(&testCmd{}, "")
 	subcommands.Register(&execCmd{}, "")
 	subcommands.Register(&shellCmd{}, "")
+	subcommands.Register(&hardwareCmd{}, "")
 	subcommands.Register(&imageCmd{}, "")
 	flag.Parse()
 

@@ -68,6 +68,11 @@ func buildTests(ctx context.Context, args []string, out string, cc suite.Compile
 	return packages, extra, nil
 }
 
+// builtDirs returns the directories that buildTests makes.
+func builtDirs(out string) []string {
+	return []string{filepath.Join(out, "tests"), filepath.Join(out, "clients")}
+}
+
 type testCmd struct {
 	machine   machine
 	selection selection
@@ -103,12 +108,10 @@ func (c *testCmd) Execute(ctx context.Context, f *flag.FlagSet, _ ...any) subcom
 	if err != nil {
 		return fail(err)
 	}
+	c.machine.copies = append(c.machine.copies, builtDirs(out)...)
 	job, err := c.machine.job(ctx, c.selection.script(lab.PayloadDir, packages, extra))
 	if err != nil {
 		return fail(err)
-	}
-	for _, name := range []string{"tests", "clients"} {
-		job.Files[name] = filepath.Join(out, name)
 	}
 
 	var total suite.Tally
