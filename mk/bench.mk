@@ -1,13 +1,15 @@
 # Choose what to measure: make bench BENCH='bw/write --pairs 9' KERNEL=7.3
 BENCH ?= targets --max-time 12m
 BENCH_OUT ?= _build/bench
+# Where the program itself goes.
+BENCH_DIR ?= bin
 
 .PHONY: build-bench bench bench-profile
 
 build: build-bench
 
 build-bench:
-	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags=-w -o bin/rdmaproxy-bench ./tools/bench
+	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags=-w -o "$(BENCH_DIR)/rdmaproxy-bench" ./tools/bench
 
 bench: build-core build-bench ## Compare sandboxes with runc in the lab (BENCH=measures and flags)
 	$(LAB) exec $(LAB_FLAGS) -memory 8192 -- rdmaproxy-bench run --out $(BENCH_OUT) $(BENCH)

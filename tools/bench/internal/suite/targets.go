@@ -137,9 +137,9 @@ func (o Outcome) Verdict() string {
 	case o.Ratio.N == 0:
 		return "no result"
 	case !o.Ratio.Bounded():
-		return "too few pairs"
+		return "too few pairs to tell"
 	case above == below:
-		return "within the interval"
+		return "too noisy to tell"
 	case above == o.Floor:
 		return "met"
 	}
