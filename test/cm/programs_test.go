@@ -15,12 +15,11 @@ import (
 
 var underRunc = flag.Bool("runc", false, "run the programs under runc, to see whether a failure is theirs")
 
-func startPair(t *testing.T) (server, client *rig.Container) {
-	var cfg rig.Config
+func programConfig() rig.Config {
 	if *underRunc {
-		cfg.Runtime = rig.Runc
+		return rig.Config{Runtime: rig.Runc}
 	}
-	return rig.Start(t, cfg), rig.Start(t, cfg)
+	return rig.Config{}
 }
 
 // program is a server and its client. $ADDRESS and $PORT stand for the server's.
@@ -64,7 +63,7 @@ var programs = []program{
 }
 
 func TestPrograms(t *testing.T) {
-	servers, clients := startPair(t)
+	servers, clients := rig.Start(t, programConfig()), rig.Start(t, programConfig())
 	for _, p := range programs {
 		t.Run(p.name, func(t *testing.T) {
 			if p.kernel != "" {
