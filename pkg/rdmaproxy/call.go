@@ -1,0 +1,112 @@
+package rdmaproxy
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+)
+
+// This file is a request's face towards a driver's rules.
+var _ driver.Call = (*request)(nil)
+
+func (r *request) Verb() *abi.Verb { return r.verb }
+
+func (r *request) Has(p abi.Param) bool { return r.holds(r.verb.Locate(p)) }
+
+func (r *request) Param(p abi.Param) uint64 {
+	if at := r.verb.Locate(p); at.Field != nil {
+		return r.sent(at)
+	}
+	return 0
+}
+
+func (r *request) Capable(capability int) bool { return r.task.Capable(capability) }
+
+func (r *request) Input(attr uint16) []byte {
+	if i := r.verb.Index(attr); i >= 0 {
+		return r.args[i].input
+	}
+	return nil
+}
+
+func (r *request) Host(attr uint16) []byte {
+	if i := r.verb.Index(attr); i >= 0 {
+		return r.args[i].host
+	}
+	return nil
+}
+
+func (r *request) Pin(b driver.Buffer) (uint64, error) {
+	if r.State() == nil {
+		return 0, driver.Unsupported("no object would own the pinned buffer")
+	}
+	region, err := r.pin(b.Slot, pin.Request{Start: b.Addr, Length: b.Length, Writable: b.Writable, Purpose: pin.ForQueue})
+	if err != nil {
+		return 0, err
+	}
+	mirror, err := region.GuardedMirror()
+	if err != nil {
+		return 0, err
+	}
+	if b.KeepAddress {
+		r.holdings[len(r.holdings)-1].release = mirror.Close
+	} else {
+		r.afterwards(mirror.Close)
+	}
+	return mirror.Addr(), nil
+}
+
+func (r *request) CopyIn(addr uint64, length int) (uint64, error) {
+	if length < 0 || length > abi.MaxLength {
+		return 0, unix.EINVAL
+	}
+	data := r.stageBuffer(length)
+	return addressOf(data), r.task.CopyIn(addr, data)
+}
+
+func (r *request) CopyOut(addr uint64, length int) (uint64, []byte) {
+	data := r.stageBuffer(length)
+	if addr != 0 {
+		r.copies = append(r.copies, pendingCopy{addr, data})
+	}
+	return addressOf(data), data
+}
+
+func (r *request) stageBuffer(length int) []byte {
+	data := r.alloc(length + driverSlack)[:length]
+	r.ensureEffects().staged = append(r.ensureEffects().staged, data)
+	return data
+}
+
+func (r *request) ReserveQueues(bytes uint64) error {
+	c := r.file.container
+	if err := c.take(queueMemory, bytes, max(c.sandbox.config.Caps.QueueMemory, c.sandbox.ledger.Usage().Limit)); err != nil {
+		return err
+	}
+	r.afterwards(func() { c.give(queueMemory, bytes) })
+	return nil
+}
+
+func (r *request) Queue(slot driver.Slot, offset, bytes uint64) {
+	if bytes > 0 {
+		r.hold(holding{slot: slot, release: r.file.addQueue(offset, bytes).release})
+	}
+}
+
+func (r *request) Release(slot driver.Slot) { r.subject.dropSlot(slot) }
+
+func (r *request) Unused() {
+	dropAll(r.ensureEffects().holdings)
+	r.holdings = nil
+}
+
+func (r *request) State() *any {
+	if r.effects == nil || r.subject == nil {
+		return nil
+	}
+	return &r.subject.note
+}
+
+func (r *request) Scratch() *any { return &r.ensureEffects().scratch }

@@ -1,0 +1,104 @@
+package driver
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+)
+
+// Call is one request, as a driver's rules see it. It is valid until Prepare or
+// Finish returns.
+type Call interface {
+	Verb() *abi.Verb
+	// Param returns a value of the request, or zero if the request lacks it.
+	Param(abi.Param) uint64
+	// Has reports whether the request holds a param.
+	Has(abi.Param) bool
+	// Capable reports whether the calling task has a capability, such as
+	// unix.CAP_NET_RAW.
+	Capable(capability int) bool
+
+	// Input returns an attribute as the sandbox sent it, or nil if it is absent.
+	// It must not be changed.
+	Input(attr uint16) []byte
+	// Host returns an attribute as the host has it, or nil. In Prepare that is the
+	// input, with each abi.Address zeroed. In Finish it is also the output, which
+	// the sandbox gets next.
+	Host(attr uint16) []byte
+
+	// Pin pins a buffer for the object that the call creates or changes, and
+	// returns the address to give to the host. It is for Prepare.
+	Pin(Buffer) (uint64, error)
+	// CopyIn copies at most abi.MaxLength bytes that the host will read during the
+	// call, and returns the address to give to it. It is for Prepare.
+	CopyIn(addr uint64, length int) (uint64, error)
+	// CopyOut returns the address of a zeroed buffer that the host will write
+	// during the call, and the buffer. On success it is copied to addr, unless
+	// that is zero. It is for Prepare.
+	CopyOut(addr uint64, length int) (uint64, []byte)
+
+	// ReserveQueues sets aside the most memory that the host could allocate for
+	// the call's queues. It is for Prepare.
+	ReserveQueues(bytes uint64) error
+	// Queue charges one queue that the host did allocate, for as long as the object
+	// or a mapping at offset lives. It is for Finish.
+	Queue(slot Slot, offset, bytes uint64)
+
+	// Release says that the host has let go of what the changed object had in a
+	// slot before this call. It is for Finish.
+	Release(Slot)
+	// Unused says that the host did not keep what this call pinned. It is for Finish.
+	Unused()
+
+	// State is the driver's own note on the object that the call creates, changes
+	// or destroys. It is nil if there is no such object.
+	State() *any
+	// Scratch carries a value from Prepare to Finish.
+	Scratch() *any
+}
+
+// Slot tells apart the pins and queues of one object. A driver numbers its own
+// from zero.
+type Slot uint8
+
+// RegionSlot is the slot of a memory region's pages.
+const RegionSlot Slot = 255
+
+// Buffer is sandbox memory that the host driver pins.
+type Buffer struct {
+	Addr, Length uint64
+	Writable     bool
+	Slot         Slot
+	// KeepAddress keeps the Sentry's address from being reused while the pin lives,
+	// for a host that remembers the buffer by it.
+	KeepAddress bool
+}
+
+// UsesSRQ reports whether a new queue pair receives through an SRQ.
+func UsesSRQ(c Call) bool { return c.Param(abi.ParamIsSRQ) != 0 || c.Has(abi.ParamSRQ) }
+
+// UsesIndTable reports whether a new queue pair receives through an indirection table.
+func UsesIndTable(c Call) bool {
+	return c.Param(abi.ParamCompMask)&abi.QPCompMaskIndTable != 0 || c.Has(abi.ParamIndTable)
+}
+
+// Refusal is an answer of the proxy's own, where Linux might have gone on. It is
+// logged. Where Linux has an answer, return its unix.Errno instead.
+type Refusal struct {
+	Errno  unix.Errno
+	Reason string
+}
+
+func (r *Refusal) Error() string { return r.Reason }
+
+// Unsupported refuses with EOPNOTSUPP.
+func Unsupported(format string, args ...any) error {
+	return &Refusal{unix.EOPNOTSUPP, fmt.Sprintf(format, args...)}
+}
+
+// Forbidden refuses with EPERM.
+func Forbidden(format string, args ...any) error {
+	return &Refusal{unix.EPERM, fmt.Sprintf(format, args...)}
+}

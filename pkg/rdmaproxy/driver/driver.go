@@ -1,0 +1,91 @@
+// Package driver is what the proxy needs to know about a kernel RDMA driver:
+// its private structs, the memory that it pins, and its rules for mmap. Each
+// driver is a package below this one, which registers itself when imported.
+package driver
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+)
+
+// Driver describes one kernel driver.
+type Driver struct {
+	// Name is the kernel's name for the driver, and ID its enum rdma_driver_id.
+	Name string
+	ID   uint32
+	// Hardware, Supports and Tested tell users what the driver is for, what works
+	// with it, and how that is known.
+	Hardware, Supports, Tested string
+
+	// Extension returns the driver's part of the ABI table.
+	Extension func(Options) abi.Extension
+	// NewContext returns the rules for one open file.
+	NewContext func(Options) Context
+}
+
+// Options are the operator's choices that concern drivers.
+type Options struct {
+	// DEVX allows mlx5's direct firmware interface.
+	DEVX bool
+}
+
+// Context holds a driver's rules and state for one open file. Its methods run
+// concurrently. Calls that change or destroy the same object do not overlap.
+type Context interface {
+	// Prepare runs after a request is validated and before the host sees it. It
+	// must translate each abi.Address in the driver's structs that the host will
+	// use. An error fails the request, and undoes all that Prepare took.
+	Prepare(Call) error
+	// Finish runs after the host has succeeded, and before the sandbox sees the
+	// response.
+	Finish(Call)
+	// Map says how a range of the device may be mapped. The host still decides
+	// whether it exists.
+	Map(offset, length uint64) (Mapping, error)
+}
+
+// MemoryType is how the CPU must treat a device mapping.
+type MemoryType uint8
+
+// The memory types.
+const (
+	WriteBack MemoryType = iota
+	WriteCombining
+	Uncached
+)
+
+// Mapping holds the rules for one mmap call.
+type Mapping struct {
+	Type     MemoryType
+	ReadOnly bool
+	// Once is set if the host allows the range to be mapped a single time.
+	Once bool
+	// Queue is set if the range must be one that was given to Call.Queue.
+	Queue bool
+}
+
+var registry []*Driver
+
+// Register adds a driver. It is for package initialisation.
+func Register(d *Driver) {
+	if _, taken := Lookup(d.ID); taken {
+		panic(fmt.Sprintf("driver id %d is registered twice", d.ID))
+	}
+	registry = append(registry, d)
+	slices.SortFunc(registry, func(a, b *Driver) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// Lookup finds a registered driver by its enum rdma_driver_id.
+func Lookup(id uint32) (*Driver, bool) {
+	i := slices.IndexFunc(registry, func(d *Driver) bool { return d.ID == id })
+	if i < 0 {
+		return nil, false
+	}
+	return registry[i], true
+}
+
+// All returns the registered drivers, by name.
+func All() []*Driver { return slices.Clone(registry) }

@@ -1,0 +1,103 @@
+package rdmaproxy
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+)
+
+// queue is a ring that the host allocated. The host frees it only when both its
+// object and its mappings are gone, so each of those holds a reference.
+type queue struct {
+	file          *File
+	offset, bytes uint64
+	refs          int // guarded by file.mu
+}
+
+func (f *File) addQueue(offset, bytes uint64) *queue {
+	q := &queue{file: f, offset: offset, bytes: bytes, refs: 1}
+	f.container.add(queueMemory, bytes)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.queues[offset] = q
+	return q
+}
+
+func (f *File) acquireQueue(offset uint64) *queue {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	q := f.queues[offset]
+	if q != nil {
+		q.refs++
+	}
+	return q
+}
+
+func (q *queue) release() {
+	f := q.file
+	f.mu.Lock()
+	q.refs--
+	last := q.refs == 0
+	if last && f.queues[q.offset] == q {
+		delete(f.queues, q.offset)
+	}
+	f.mu.Unlock()
+	if last {
+		f.container.give(queueMemory, q.bytes)
+	}
+}
+
+// Mapping is the permission for one mmap call on a file.
+type Mapping struct {
+	driver.Mapping
+
+	file     *File
+	queue    *queue
+	inSentry bool
+}
+
+// Map allows a range of the device to be mapped, until the Mapping is closed.
+func (f *File) Map(offset, length uint64) (*Mapping, error) {
+	if !f.gate.Enter() {
+		return nil, unix.EIO
+	}
+	defer f.gate.Leave()
+	rules, err := f.rules.Map(offset, length)
+	if err != nil {
+		return nil, f.container.report("mmap", err)
+	}
+	q := f.acquireQueue(offset)
+	if q == nil && rules.Queue {
+		return nil, unix.EINVAL
+	}
+	return &Mapping{Mapping: rules, file: f, queue: q}, nil
+}
+
+// AdmitToSentry must succeed before the range is mapped into the Sentry, which has
+// a limited number of mappings. It must not run concurrently with itself or Close.
+func (m *Mapping) AdmitToSentry() error {
+	if m.inSentry {
+		return nil
+	}
+	c := m.file.container
+	if err := c.sandbox.ledger.TakeMapping(); err != nil {
+		return c.report("mmap", err)
+	}
+	m.inSentry = true
+	return nil
+}
+
+// Refuse logs why the range cannot be mapped as asked, and returns errno.
+func (m *Mapping) Refuse(errno unix.Errno, reason string) error {
+	return m.file.container.report("mmap", &driver.Refusal{Errno: errno, Reason: reason})
+}
+
+// Close says that nothing maps the range any more.
+func (m *Mapping) Close() {
+	if m.inSentry {
+		m.file.container.sandbox.ledger.GiveMapping()
+	}
+	if m.queue != nil {
+		m.queue.release()
+	}
+}

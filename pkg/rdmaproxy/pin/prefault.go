@@ -1,0 +1,60 @@
+package pin
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// prefaultChunk is one worker's turn.
+	prefaultChunk = 8 << 20
+	// maxPrefaulters is where more threads stop paying on most machines.
+	maxPrefaulters   = 8
+	residencySamples = 4
+)
+
+// prefault fills a view's page tables on several threads, where the host's pin
+// would take one fault for each page on one. It only saves time: what it leaves
+// out, the host faults in or reports.
+func (v *view) prefault(filled bool) {
+	if v.length < minCachedSize {
+		return
+	}
+	resident := v.looksResident()
+	if filled && resident {
+		return
+	}
+	// A read fault maps the resident neighbours too, and as writable as the mapping.
+	advice := unix.MADV_POPULATE_READ
+	if v.writable && !resident {
+		advice = unix.MADV_POPULATE_WRITE
+	}
+	var next atomic.Uint64
+	work := func() {
+		for {
+			at := next.Add(prefaultChunk) - prefaultChunk
+			if at >= v.length || madvise(v.addr+uintptr(at), min(prefaultChunk, v.length-at), advice) != nil {
+				return
+			}
+		}
+	}
+	var helpers sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0), maxPrefaulters, int(v.length/prefaultChunk)) - 1 {
+		helpers.Go(work)
+	}
+	work()
+	helpers.Wait()
+}
+
+func (v *view) looksResident() bool {
+	for i := range uint64(residencySamples) {
+		at := v.length * (2*i + 1) / (2 * residencySamples) / pageSize * pageSize
+		if absentBytes(v.addr+uintptr(at), pageSize) != 0 {
+			return false
+		}
+	}
+	return true
+}

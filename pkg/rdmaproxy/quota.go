@@ -1,0 +1,188 @@
+package rdmaproxy
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+)
+
+// The reasons for a refusal, besides those of package pin.
+const (
+	ReasonContexts    pin.Reason = "contexts"
+	ReasonEventFDs    pin.Reason = "event_fds"
+	ReasonObjects     pin.Reason = "objects"
+	ReasonQueueMemory pin.Reason = "queue_memory"
+	// ReasonRDMACgroup is a limit in the spec's linux.resources.rdma.
+	ReasonRDMACgroup pin.Reason = "rdma_cgroup"
+	// ReasonPolicy is a request that the proxy never allows.
+	ReasonPolicy pin.Reason = "policy"
+)
+
+// Reasons lists every reason for a refusal.
+func Reasons() []pin.Reason {
+	return []pin.Reason{
+		pin.ReasonSandbox, pin.ReasonContainer, pin.ReasonRoom, pin.ReasonMemlock, pin.ReasonOverlap, pin.ReasonScatter,
+		ReasonContexts, ReasonEventFDs, ReasonObjects, ReasonQueueMemory, ReasonRDMACgroup, ReasonPolicy,
+	}
+}
+
+// Caps bound what one sandbox can make the Sentry and the host hold.
+type Caps struct {
+	// Contexts counts open device files.
+	Contexts uint64
+	EventFDs uint64
+	// Objects counts handles and multicast attachments.
+	Objects uint64
+	// QueueMemory is for rings that a host driver allocates. It is raised to the
+	// sandbox's pin budget if that is larger.
+	QueueMemory uint64
+}
+
+func (c Caps) withDefaults() Caps {
+	return Caps{
+		Contexts:    cmp.Or(c.Contexts, 2048),
+		EventFDs:    cmp.Or(c.EventFDs, 8192),
+		Objects:     cmp.Or(c.Objects, 1<<19),
+		QueueMemory: cmp.Or(c.QueueMemory, 256<<20),
+	}
+}
+
+type resource int
+
+const (
+	contexts resource = iota
+	eventFDs
+	objects
+	queueMemory
+	// deviceMemory is only reported: the device limits it.
+	deviceMemory
+
+	numResources
+)
+
+var capReasons = [numResources]pin.Reason{ReasonContexts, ReasonEventFDs, ReasonObjects, ReasonQueueMemory}
+
+// counts is what the sandbox and each container keep track of.
+type counts struct {
+	used     [numResources]uint64
+	byType   map[abi.Object]uint64
+	refusals map[pin.Reason]uint64
+}
+
+func newCounts() counts {
+	return counts{byType: make(map[abi.Object]uint64), refusals: make(map[pin.Reason]uint64)}
+}
+
+// deviceCounts is one container's use of one device. Sandbox.mu guards it.
+type deviceCounts struct {
+	limit            DeviceLimit
+	handles, objects uint32
+	qps              map[uint32]int
+}
+
+func (c *Container) take(r resource, n, limit uint64) error {
+	c.sandbox.mu.Lock()
+	defer c.sandbox.mu.Unlock()
+	return c.takeLocked(r, n, limit)
+}
+
+func (c *Container) takeLocked(r resource, n, limit uint64) error {
+	used := c.sandbox.counts.used[r]
+	switch {
+	case n == 0 || (n <= limit && used <= limit-n):
+		c.addLocked(r, n)
+		return nil
+	case r == queueMemory:
+		return &pin.LimitError{Reason: capReasons[r], Detail: fmt.Sprintf("needs up to %v, and %v of the sandbox's %v is in use",
+			pin.Size(n), pin.Size(used), pin.Size(limit))}
+	}
+	return &pin.LimitError{Reason: capReasons[r], Detail: fmt.Sprintf("%d of the sandbox's %d are in use", used, limit)}
+}
+
+// add counts something that exists already, and so cannot be refused.
+func (c *Container) add(r resource, n uint64) {
+	c.sandbox.mu.Lock()
+	defer c.sandbox.mu.Unlock()
+	c.addLocked(r, n)
+}
+
+func (c *Container) give(r resource, n uint64) { c.add(r, -n) }
+
+func (c *Container) addLocked(r resource, n uint64) {
+	c.sandbox.counts.used[r] += n
+	c.counts.used[r] += n
+}
+
+func (c *Container) countRefusal(reason pin.Reason) {
+	c.sandbox.mu.Lock()
+	defer c.sandbox.mu.Unlock()
+	c.sandbox.counts.refusals[reason]++
+	c.counts.refusals[reason]++
+}
+
+func (f *File) takeHandle() error {
+	s, d := f.container.sandbox, f.deviceCounts
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := f.checkCgroupLimit("hca_handle", d.handles, d.limit.Handles); err != nil {
+		return err
+	}
+	d.handles++
+	return nil
+}
+
+func (f *File) giveHandle() {
+	f.container.sandbox.mu.Lock()
+	defer f.container.sandbox.mu.Unlock()
+	f.deviceCounts.handles--
+}
+
+func (f *File) takeObject(typ abi.Object) error {
+	c, d := f.container, f.deviceCounts
+	s := c.sandbox
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := f.checkCgroupLimit("hca_object", d.objects, d.limit.Objects); err != nil {
+		return err
+	}
+	if err := c.takeLocked(objects, 1, s.config.Caps.Objects); err != nil {
+		return err
+	}
+	d.objects++
+	s.counts.byType[typ]++
+	c.counts.byType[typ]++
+	return nil
+}
+
+func (f *File) giveObject(o *object) {
+	c, d := f.container, f.deviceCounts
+	s := c.sandbox
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c.addLocked(objects, -uint64(1+len(o.groups)))
+	d.objects--
+	s.counts.byType[o.typ]--
+	c.counts.byType[o.typ]--
+	if o.hasQPN {
+		if d.qps[o.qpn]--; d.qps[o.qpn] == 0 {
+			delete(d.qps, o.qpn)
+		}
+	}
+}
+
+func (f *File) noteQP(o *object, qpn uint32) {
+	f.container.sandbox.mu.Lock()
+	defer f.container.sandbox.mu.Unlock()
+	o.qpn, o.hasQPN = qpn, true
+	f.deviceCounts.qps[qpn]++
+}
+
+func (f *File) checkCgroupLimit(name string, used uint32, limit *uint32) error {
+	if limit == nil || used < *limit {
+		return nil
+	}
+	return &pin.LimitError{Reason: ReasonRDMACgroup, Detail: fmt.Sprintf("%d of the container's %s limit of %d on %s are in use",
+		used, name, *limit, f.device.Name)}
+}

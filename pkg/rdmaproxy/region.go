@@ -1,0 +1,109 @@
+package rdmaproxy
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+)
+
+func (r *request) translateRegistration() error {
+	if r.Has(abi.ParamBufferFD) {
+		// The host refuses an address beside an fd, and sees only a void one.
+		r.countDeviceMemory()
+		return nil
+	}
+	if !r.Has(abi.ParamStart) || !r.offsetsAgree() || !r.file.hasContext.Load() {
+		return unix.EINVAL
+	}
+	if err := r.checkPD(); err != nil {
+		return err
+	}
+	return r.mirrorRegion(uint32(r.Param(abi.ParamAccess)))
+}
+
+func (r *request) translateReregistration() error {
+	flags, access := r.Param(abi.ParamFlags), r.subject.access
+	if flags&abi.ReregAccess != 0 {
+		access = uint32(r.Param(abi.ParamAccess))
+	} else {
+		// Nothing has checked this member, so the host gets what it already knows.
+		r.set(r.verb.Locate(abi.ParamAccess), uint64(access))
+	}
+	if flags&abi.ReregTranslation == 0 {
+		// Older hosts would let the device write to pages that were pinned for reading.
+		if old := r.subject.pinned(); old != nil && !old.Writable && access&abi.AccessWritable != 0 {
+			return unix.EACCES
+		}
+		return nil
+	}
+	if !r.offsetsAgree() {
+		return unix.EINVAL
+	}
+	if flags&abi.ReregAccess == 0 && r.subject.pinned() == nil {
+		return driver.Unsupported("a region of device memory can move to host memory only with new access flags")
+	}
+	return r.mirrorRegion(access)
+}
+
+func (r *request) offsetsAgree() bool {
+	return (r.Param(abi.ParamStart)-r.Param(abi.ParamIOVA))%uint64(os.Getpagesize()) == 0
+}
+
+// checkPD spares pinning for a request that the host will refuse first.
+func (r *request) checkPD() error {
+	handle := r.Param(abi.ParamPD)
+	switch pd := r.file.lookup(handle); {
+	case pd == nil && int64(handle) >= 0:
+		return unix.ENOENT
+	case pd == nil || pd.typ != abi.ObjectPD:
+		return unix.EINVAL
+	}
+	return nil
+}
+
+// mirrorRegion gives the host the Sentry's address for the region. The iova stays
+// the sandbox's, so work requests need no translation.
+func (r *request) mirrorRegion(access uint32) error {
+	region, err := r.pin(driver.RegionSlot, pin.Request{
+		Start: r.Param(abi.ParamStart), Length: r.Param(abi.ParamLength), Writable: access&abi.AccessWritable != 0,
+		Purpose: pin.ForRegion, Access: access,
+	})
+	if err != nil {
+		return err
+	}
+	mirror, err := region.Mirror()
+	if err != nil {
+		return err
+	}
+	r.afterwards(mirror.Close)
+	r.set(r.verb.Locate(abi.ParamStart), mirror.Addr())
+	return nil
+}
+
+func (r *request) pin(slot driver.Slot, want pin.Request) (*pin.Region, error) {
+	c := r.file.container
+	want.Device = r.file.device.Name
+	region, err := c.account.Pin(r.task, want)
+	if errors.Is(err, unix.EFAULT) {
+		c.sandbox.log.Warnf("container %s: %s: the %d bytes at %#x are not all host memory that may be pinned (writable: %t); "+
+			"register GPU memory as a dma-buf, with ibv_reg_dmabuf_mr", c.config.ID, r.name(), want.Length, want.Start, want.Writable)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.hold(holding{slot: slot, region: region})
+	return region, nil
+}
+
+func (r *request) commitRegion() {
+	o := r.subject
+	if r.verb.Op == abi.OpReregMR && r.Param(abi.ParamFlags)&abi.ReregTranslation != 0 {
+		o.dropSlot(driver.RegionSlot)
+	}
+	o.access = uint32(r.answered(r.verb.Locate(abi.ParamAccess)))
+}

@@ -1,0 +1,84 @@
+package rdmaproxy
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+)
+
+// Config sets up the proxy for one sandbox.
+type Config struct {
+	Pin     pin.Config
+	Drivers driver.Options
+	// Caps may be left zero, in whole or in part, for the defaults.
+	Caps Caps
+
+	// Warn takes the rate-limited warnings. Nil sends them to the Sentry's log.
+	Warn func(line string)
+	// Trace, if set, takes a line for each request.
+	Trace func(line string)
+	// Registered, if set, takes the duration of each successful registration.
+	Registered func(time.Duration)
+}
+
+// Sandbox is the proxy's state for one sandbox.
+type Sandbox struct {
+	config Config
+	ledger *pin.Ledger
+	log    ratelog.Logger
+	verbs  [abi.NumOps][NumResults]atomic.Uint64
+
+	// mu is held only for bookkeeping, never across a call to a Task or a Host.
+	mu         sync.Mutex
+	tables     map[*driver.Driver]*abi.Table // guarded by mu
+	containers []*Container                  // guarded by mu
+	counts     counts                        // guarded by mu
+	frozen     int                           // guarded by mu
+}
+
+// NewSandbox returns a proxy with no containers.
+func NewSandbox(config Config) *Sandbox {
+	config.Caps = config.Caps.withDefaults()
+	s := &Sandbox{
+		config: config,
+		ledger: pin.NewLedger(config.Pin),
+		tables: make(map[*driver.Driver]*abi.Table),
+		counts: newCounts(),
+	}
+	s.log.Output = config.Warn
+	return s
+}
+
+// SetMemoryLimit follows a change of the sandbox's memory limit. Zero means none.
+func (s *Sandbox) SetMemoryLimit(bytes uint64) { s.ledger.SetMemoryLimit(bytes) }
+
+// Freeze prepares for a checkpoint, which cannot hold a device's state. It fails
+// if a device is in use. Otherwise Container.Open fails with ErrFrozen until
+// thaw is called.
+func (s *Sandbox) Freeze() (thaw func(), err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if files, events := s.counts.used[contexts], s.counts.used[eventFDs]; files+events > 0 {
+		return nil, fmt.Errorf("RDMA devices are in use (%d open device files, %d event fds), "+
+			"and their state cannot be saved; close them first", files, events)
+	}
+	s.frozen++
+	return sync.OnceFunc(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.frozen--
+	}), nil
+}
+
+func (s *Sandbox) tableLocked(d *driver.Driver) *abi.Table {
+	if s.tables[d] == nil {
+		s.tables[d] = abi.NewTable(d.Extension(s.config.Drivers))
+	}
+	return s.tables[d]
+}

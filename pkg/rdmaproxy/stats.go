@@ -1,0 +1,88 @@
+package rdmaproxy
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+)
+
+// Result is how a request ended.
+type Result uint8
+
+// The results.
+const (
+	ResultOK Result = iota
+	// ResultError is an error that Linux gives too.
+	ResultError
+	// ResultRefused is a limit or a rule of the proxy's own.
+	ResultRefused
+
+	// NumResults is one more than the highest result.
+	NumResults
+)
+
+func (r Result) String() string { return [NumResults]string{"ok", "error", "refused"}[r] }
+
+// Totals holds the figures of a sandbox or of a container.
+type Totals struct {
+	pin.Usage
+	Contexts, EventFDs uint64
+	// Objects counts live objects by abi.Object's name.
+	Objects map[string]uint64
+	// QueueMemory is what host drivers have allocated for rings, in bytes.
+	QueueMemory uint64
+	// DeviceMemory is what is registered from dma-bufs or allocated on a NIC, in bytes.
+	DeviceMemory uint64
+	Refusals     map[pin.Reason]uint64
+}
+
+// ContainerStats holds everything about one container.
+type ContainerStats struct {
+	ID, Name string
+	Totals   Totals
+	Regions  []pin.RegionInfo
+}
+
+// Pinned returns the bytes of distinct pages that the sandbox has pinned.
+func (s *Sandbox) Pinned() uint64 { return s.ledger.Usage().Pinned }
+
+// Locked returns the VmPin of an address space, as Task.AddressSpace names it.
+func (s *Sandbox) Locked(addressSpace any) uint64 { return s.ledger.Locked(addressSpace) }
+
+// Verbs counts the requests of one op that ended in one way.
+func (s *Sandbox) Verbs(op abi.Op, result Result) uint64 { return s.verbs[op][result].Load() }
+
+// Totals returns the sandbox's figures. Its cost does not grow with them.
+func (s *Sandbox) Totals() Totals { return s.totals(s.ledger.Usage(), &s.counts) }
+
+// Containers returns the figures and the regions of each running container.
+func (s *Sandbox) Containers() []ContainerStats {
+	s.mu.Lock()
+	containers := slices.Clone(s.containers)
+	s.mu.Unlock()
+	stats := make([]ContainerStats, len(containers))
+	for i, c := range containers {
+		stats[i] = ContainerStats{
+			ID: c.config.ID, Name: c.config.Name,
+			Totals: s.totals(c.account.Usage(), &c.counts), Regions: c.account.Regions(),
+		}
+	}
+	return stats
+}
+
+func (s *Sandbox) totals(usage pin.Usage, c *counts) Totals {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := Totals{
+		Usage: usage, Contexts: c.used[contexts], EventFDs: c.used[eventFDs], Objects: make(map[string]uint64),
+		QueueMemory: c.used[queueMemory], DeviceMemory: c.used[deviceMemory], Refusals: maps.Clone(c.refusals),
+	}
+	for typ, n := range c.byType {
+		if n > 0 {
+			t.Objects[typ.String()] += n
+		}
+	}
+	return t
+}

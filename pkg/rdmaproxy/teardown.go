@@ -1,0 +1,130 @@
+package rdmaproxy
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+)
+
+// Close destroys the file's objects, returns its pins and closes the host's file.
+func (f *File) Close() {
+	f.shutdown()
+	f.host.Close()
+	if f.hasContext.Load() {
+		f.giveHandle()
+	}
+	c := f.container
+	s := c.sandbox
+	s.mu.Lock()
+	delete(c.files, f)
+	c.addLocked(contexts, ^uint64(0))
+	last := s.counts.used[contexts] == 0
+	s.mu.Unlock()
+	if last {
+		s.ledger.Trim()
+	}
+}
+
+// shutdown destroys the objects one by one. Closing the host's file would do so
+// only if that were its last reference, which nothing here can tell, and a page
+// that is unpinned too early would take the device's writes to its next owner.
+func (f *File) shutdown() {
+	f.shutdownOnce.Do(func() {
+		f.gate.Close()
+		f.mu.Lock()
+		left := slices.Collect(maps.Values(f.objects))
+		f.mu.Unlock()
+		slices.SortFunc(left, func(a, b *object) int {
+			return cmp.Or(cmp.Compare(teardownRank(a.typ), teardownRank(b.typ)), cmp.Compare(b.serial, a.serial))
+		})
+		// An object that is busy may be free once others have gone.
+		for count := 0; len(left) > 0 && len(left) != count; {
+			count = len(left)
+			left = slices.DeleteFunc(left, f.tearDown)
+		}
+		for _, o := range left {
+			f.abandon(o)
+		}
+	})
+}
+
+// teardownRank stops traffic first. Within a rank the newest object goes first,
+// since objects refer to older ones.
+func teardownRank(typ abi.Object) int {
+	switch typ {
+	case abi.ObjectFlow:
+		return 0
+	case abi.ObjectQP:
+		return 1
+	case abi.ObjectMW:
+		return 2
+	}
+	return 3
+}
+
+func (f *File) tearDown(o *object) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	// EIO means that the device is gone, and has taken its objects with it.
+	if err := f.destroyOnHost(o); err != nil && !errors.Is(err, unix.EIO) {
+		return false
+	}
+	f.forget(o)
+	return true
+}
+
+// abandon leaves an object to the closing of the host's file. Its pages stay
+// pinned and charged for good.
+func (f *File) abandon(o *object) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.holdings = slices.DeleteFunc(o.holdings, func(h holding) bool {
+		if h.region != nil {
+			f.container.sandbox.log.Warnf("container %s: %s would not destroy a %v; its %d bytes stay pinned until the sandbox ends",
+				f.container.config.ID, f.device.Name, o.typ, h.region.Length)
+		}
+		return h.region != nil
+	})
+	f.forget(o)
+}
+
+// destroyOnHost destroys the object of a locked record.
+func (f *File) destroyOnHost(o *object) error {
+	for g := range o.groups {
+		f.detachOnHost(g)
+	}
+	r := newRequest(f, nil)
+	defer r.free()
+	if r.verb = f.table.Destructor(o.typ); r.verb == nil {
+		return unix.EOPNOTSUPP
+	}
+	for i, attr := range r.verb.Attrs {
+		if attr.Form == abi.Output && attr.Required {
+			r.args[i].place(0, attr.Min)
+		}
+	}
+	handle := &r.args[r.verb.Locate(abi.ParamSubject).Attr]
+	handle.supply(abi.ByteOrder.AppendUint64(nil, uint64(o.handle)))
+	handle.length = 0
+	r.stage()
+	return r.callHost()
+}
+
+// detachOnHost leaves a multicast group. If that fails, so does destroying the
+// queue pair.
+func (f *File) detachOnHost(g group) {
+	verb, _ := f.table.Command(abi.CommandDetachMulticast)
+	r := newRequest(f, nil)
+	defer r.free()
+	r.setCommand(verb)
+	input := r.alloc(verb.Command.MinRequest)
+	copy(input, g[:])
+	r.args[abi.IndexCoreIn].supply(input)
+	r.stage()
+	_ = r.callHost()
+}
