@@ -150,6 +150,7 @@ func TestBadFilesAreNamedByLineAndLeftAlone(t *testing.T) {
 		{Containerd, "version = 2\n# caf\xe9\n", "line 2: this is not UTF-8"},
 		{Containerd, "version = 2\n\n[plugins\n", "line 3: not valid TOML"},
 		{Containerd, "version = 2\n[a]\n[a]\n", "line 3: not valid TOML"},
+		{Containerd, "version =\u00a02\n", "line 1: not valid TOML: the line has the invisible character U+00A0"},
 		{Containerd, "disabled_plugins = ['cri']\n", "version 1 format"},
 		{Containerd, "\nversion = 9\n", "line 2: version must be the number 2 or 3, not 9"},
 		{Containerd, "version = '2'\n", `not "2"`},

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -50,6 +51,19 @@ func readFile(path string) (*File, error) {
 
 func (f *File) errorf(line int, format string, args ...any) error {
 	return fmt.Errorf("%s, line %d: %s", f.Path, line, fmt.Sprintf(format, args...))
+}
+
+// syntaxError names an invisible character on the line, the likeliest cause,
+// in place of the parser's words.
+func (f *File) syntaxError(line int, format, message string) error {
+	lines := strings.Split(f.text, "\n")
+	for _, r := range lines[min(max(line, 1), len(lines))-1] {
+		if !unicode.IsPrint(r) && r != '\t' {
+			message = fmt.Sprintf("the line has the invisible character %U; type it again", r)
+			break
+		}
+	}
+	return f.errorf(line, "not valid %s: %s", format, message)
 }
 
 // splice replaces the text between two offsets.

@@ -28,7 +28,7 @@ func readJSON(path string) (jsonFile, error) {
 	}
 	var syntax *json.SyntaxError
 	if err := json.Unmarshal([]byte(f.text), new(json.RawMessage)); errors.As(err, &syntax) {
-		return jsonFile{}, f.errorf(lineAt(f.text, max(int(syntax.Offset)-1, 0)), "not valid JSON: %v", err)
+		return jsonFile{}, f.syntaxError(lineAt(f.text, max(int(syntax.Offset)-1, 0)), "JSON", err.Error())
 	} else if err != nil {
 		return jsonFile{}, err
 	}

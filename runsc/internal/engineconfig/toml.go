@@ -43,7 +43,7 @@ func (f *tomlFile) parse() error {
 	var syntax *toml.DecodeError
 	if err := toml.Unmarshal([]byte(f.text), &f.values); errors.As(err, &syntax) {
 		line, _ := syntax.Position()
-		return f.errorf(line, "not valid TOML: %s", strings.TrimPrefix(err.Error(), "toml: "))
+		return f.syntaxError(line, "TOML", strings.TrimPrefix(err.Error(), "toml: "))
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", f.Path, err)
 	}
