@@ -10,9 +10,11 @@ import (
 	_ "gvisor.dev/gvisor/runsc/coretagprime" // Must run before flags are parsed.
 
 	"github.com/rdmaproxy/rdmaproxy/runsc/cmd"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/host"
 )
 
 func main() {
+	host.InstallHooks()
 	subcommands.Register(new(cmd.RDMA), "")
 	maincli.Main()
 }

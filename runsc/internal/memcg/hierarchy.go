@@ -24,14 +24,6 @@ const (
 	// announced.
 	limitMaxAge = time.Second
 
-	// headroom is never offered as room: the Sentry and the application must be
-	// able to go on, if only to handle the refusal.
-	headroom = 16 << 20
-
-	// pageTableShare sets aside a byte in this many for the host's page tables
-	// and page lists. A page costs 8 bytes in each of about four of them.
-	pageTableShare = 128
-
 	// The Sentry releases freed pages in the background. Room waits for that as
 	// long as usage keeps falling, in at most releaseWaits steps.
 	releaseWait  = 5 * time.Millisecond
@@ -146,7 +138,7 @@ func (l *level) room(need uint64) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if room := usable(limit, usage); room >= need {
+	if room := limit - min(limit, usage); room >= need {
 		return room, nil
 	}
 	// The kernel works much harder for the statistics than for the usage.
@@ -155,12 +147,8 @@ func (l *level) room(need uint64) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return usable(limit, usage-min(usage, reclaimable(stat[:n]))), nil
-}
-
-func usable(limit, usage uint64) uint64 {
-	free := limit - min(limit, usage+headroom)
-	return free - free/pageTableShare
+	usage -= min(usage, reclaimable(stat[:n]))
+	return limit - min(limit, usage), nil
 }
 
 // reclaimable returns the page cache in memory.stat. The file LRU lists leave

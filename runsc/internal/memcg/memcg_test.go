@@ -54,8 +54,8 @@ func TestPod(t *testing.T) {
 
 			require.EqualValues(t, 512*mib, h.Limit())
 			require.GreaterOrEqual(t, h.Room(mib), uint64(mib))
-			require.EqualValues(t, 254*mib, h.Room(200*mib), "page cache is room")
-			require.EqualValues(t, 254*mib, h.Room(300*mib), "shmem is not")
+			require.EqualValues(t, 272*mib, h.Room(200*mib), "page cache is room")
+			require.EqualValues(t, 272*mib, h.Room(300*mib), "shmem is not")
 
 			writeCgroup(t, version, node, 4096*mib, 4096*mib, 0)
 			require.Zero(t, h.Room(mib), "a full ancestor leaves no room")

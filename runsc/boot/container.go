@@ -1,0 +1,174 @@
+package boot
+
+import (
+	"fmt"
+	"sync"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/cm"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/netdev"
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
+)
+
+// container is what one container was given.
+type container struct {
+	id    string
+	verbs *rdmaproxy.Container
+	// topology is empty, not nil, if the container has no devices.
+	topology *topology.Description
+	refused  []topology.CharDev
+
+	// mu is held for reading while nodeDir is in use.
+	mu sync.RWMutex
+	// nodeDir holds the host's nodes for topology. It is -1 if there are none, and
+	// once the container is gone. Guarded by mu.
+	nodeDir int
+}
+
+// addContainer owns fds, which are the files of args, also when it fails.
+func (p *proxy) addContainer(args *api.Container, fds []int) error {
+	c := &container{id: args.ID, topology: new(topology.Description), refused: args.Refused, nodeDir: -1}
+	// An earlier start of this container may have failed.
+	p.ContainerDestroyed(c.id)
+	if len(fds) > 0 && args.Topology != nil {
+		view, err := topology.NewView(args.Topology, fds[1:])
+		if err != nil {
+			closeAll(fds[:1])
+			return err
+		}
+		c.topology, c.nodeDir = args.Topology, fds[0]
+		p.views.Add(c.id, args.Name, view)
+		p.warnIfUnlimited()
+	} else {
+		closeAll(fds)
+	}
+	limits := make(map[string]rdmaproxy.DeviceLimit)
+	for name, limit := range args.Resources {
+		limits[name] = rdmaproxy.DeviceLimit{Handles: limit.HcaHandles, Objects: limit.HcaObjects}
+	}
+	c.verbs = p.verbs.NewContainer(rdmaproxy.ContainerConfig{
+		ID: c.id, Name: args.Name, MemoryLimit: args.MemoryLimit, PinLimit: args.PinLimit, DeviceLimits: limits,
+	})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.containers[c.id] = c
+	return nil
+}
+
+// container returns nil for an unknown ID.
+func (p *proxy) container(id string) *container {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.containers[id]
+}
+
+// ContainerStarting implements boot.Extension.ContainerStarting.
+func (p *proxy) ContainerStarting(id string) error {
+	p.mu.Lock()
+	k, c := p.kernel, p.containers[id]
+	p.mu.Unlock()
+	if c == nil {
+		return nil
+	}
+	return c.attach(k)
+}
+
+// ContainerDestroyed implements boot.Extension.ContainerDestroyed.
+func (p *proxy) ContainerDestroyed(id string) {
+	p.mu.Lock()
+	c := p.containers[id]
+	delete(p.containers, id)
+	p.mu.Unlock()
+	if c == nil {
+		return
+	}
+	p.views.Remove(id)
+	c.closeNodeDir()
+	c.verbs.Close()
+}
+
+// attach makes the container's devices and their network interfaces known to the
+// kernel. It may run more than once.
+func (c *container) attach(k *kernel.Kernel) error {
+	var nodes []topology.CharDev
+	for _, dev := range c.topology.Devices {
+		nodes = append(nodes, dev.Uverbs)
+	}
+	if c.topology.CM != nil {
+		nodes = append(nodes, *c.topology.CM)
+	}
+	for _, node := range nodes {
+		if !registerDevice(k.VFS(), node) {
+			return fmt.Errorf("rdmaproxy: the numbers of %s (%d:%d) belong to another device in the sandbox", node.Path(), node.Major, node.Minor)
+		}
+	}
+	for _, node := range c.refused {
+		registerDevice(k.VFS(), node)
+	}
+	return netdev.Mirror(k.RootNetworkNamespace().Stack(), c.topology.Interfaces)
+}
+
+// openHost opens one of the container's nodes on the host.
+func (c *container) openHost(node topology.CharDev, flags int) (int, error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.nodeDir < 0 {
+		return -1, unix.ENXIO
+	}
+	fd, err := unix.Openat(c.nodeDir, node.Name, flags, 0)
+	if err != nil {
+		return -1, err
+	}
+	// Without root, nodeDir is the host's own directory, where a name may stand
+	// for other numbers than in the spec.
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFCHR || stat.Rdev != unix.Mkdev(node.Major, node.Minor) {
+		_ = unix.Close(fd)
+		return -1, unix.ENXIO
+	}
+	return fd, nil
+}
+
+func (c *container) closeNodeDir() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.nodeDir >= 0 {
+		_ = unix.Close(c.nodeDir)
+		c.nodeDir = -1
+	}
+}
+
+func (c *container) isGone() bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.nodeDir < 0
+}
+
+// cmGrant confines rdma_cm to the container's devices. A channel that outlives
+// the container, in the hands of a sibling, has none.
+func (c *container) cmGrant() cm.Grant {
+	return cm.Grant{
+		Container: c.id,
+		Device: func(index uint32) (cm.Device, bool) {
+			dev := c.topology.Device(index)
+			if dev == nil || c.isGone() {
+				return cm.Device{}, false
+			}
+			return cm.Device{IWARP: dev.Protocol == "iw"}, true
+		},
+		OwnsQP: func(index, qpn uint32) bool {
+			dev := c.topology.Device(index)
+			return dev != nil && c.verbs.OwnsQP(dev.Name, qpn)
+		},
+	}
+}
+
+func closeAll(fds []int) {
+	for _, fd := range fds {
+		_ = unix.Close(fd)
+	}
+}

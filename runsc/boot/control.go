@@ -1,0 +1,115 @@
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
+)
+
+// RDMA serves the calls in package api. The control server names them after it.
+type RDMA struct {
+	proxy  *proxy
+	kernel *kernel.Kernel
+}
+
+// ControlService implements boot.Extension.ControlService.
+func (p *proxy) ControlService(k *kernel.Kernel) any {
+	p.mu.Lock()
+	p.kernel = k
+	restored := slices.Collect(maps.Values(p.containers))
+	p.mu.Unlock()
+	for _, c := range restored {
+		if err := c.attach(k); err != nil {
+			p.log.Warnf("restoring container %s: %v", c.id, err)
+		}
+	}
+	return &RDMA{proxy: p, kernel: k}
+}
+
+// SetCgroups serves api.SetCgroups.
+func (r *RDMA) SetCgroups(args *api.Cgroups, _ *struct{}) error {
+	fds, err := dupAll(args.Files)
+	if err != nil {
+		return err
+	}
+	cgroups, err := memcg.NewHierarchy(fds, args.Own)
+	if err != nil {
+		closeAll(fds)
+		return err
+	}
+	r.proxy.cgroups.Store(cgroups)
+	r.proxy.followMemoryLimit()
+	return nil
+}
+
+// AddContainer serves api.AddContainer.
+func (r *RDMA) AddContainer(args *api.Container, _ *struct{}) error {
+	if args.Topology != nil && args.Topology.CM != nil && !r.proxy.conf.CM {
+		// Opening it would trip the seccomp filter.
+		return errors.New("the sandbox started without rdma_cm, so a container cannot have it: annotate its first container as a pod's, and leave --rdmaproxy-cm on")
+	}
+	fds, err := dupAll(args.Files)
+	if err != nil {
+		return err
+	}
+	r.proxy.noteDirs(fds)
+	return r.proxy.addContainer(args, fds)
+}
+
+// UpdateContainer serves api.UpdateContainer.
+func (r *RDMA) UpdateContainer(args *api.Update, _ *struct{}) error {
+	r.proxy.followMemoryLimit()
+	// A container that has yet to start will bring its limit along.
+	if c := r.proxy.container(args.ID); c != nil {
+		c.verbs.SetMemoryLimit(args.MemoryLimit)
+	}
+	return nil
+}
+
+// GetStats serves api.GetStats.
+func (r *RDMA) GetStats(query *api.StatsQuery, stats *api.Stats) error {
+	if query.ContainerID != "" && r.proxy.container(query.ContainerID) == nil {
+		return errors.New("the container is not running")
+	}
+	*stats = r.proxy.stats(r.kernel, *query)
+	return nil
+}
+
+// dupAll keeps the files of a call, which the control server closes after it.
+func dupAll(files []*os.File) ([]int, error) {
+	var fds []int
+	for _, f := range files {
+		fd, err := unix.Dup(int(f.Fd()))
+		if err != nil {
+			closeAll(fds)
+			return nil, fmt.Errorf("keeping a file from runsc: %w", err)
+		}
+		fds = append(fds, fd)
+	}
+	return fds, nil
+}
+
+// noteDirs records directories that runsc has sent on purpose.
+func (p *proxy) noteDirs(fds []int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, fd := range fds {
+		p.dirs[fd] = true
+	}
+}
+
+// ownsDir serves gVisor's check, before the first task runs, that the Sentry
+// holds no directory by accident.
+func (p *proxy) ownsDir(fd int) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.dirs[fd]
+}

@@ -1,0 +1,46 @@
+package boot
+
+import (
+	"slices"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/seccomp"
+	"gvisor.dev/gvisor/runsc/specutils"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/sysfs"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+)
+
+// mayHaveCM reports whether any container of the sandbox with this root spec
+// could be given rdma_cm. Only a pod has containers that are not known yet.
+func mayHaveCM(root *specs.Spec) bool {
+	if root.Process == nil || specutils.SpecContainerType(root) == specutils.ContainerTypeSandbox {
+		return true
+	}
+	return root.Linux != nil && slices.ContainsFunc(root.Linux.Devices, func(dev specs.LinuxDevice) bool {
+		return dev.Path == topology.DevDir+"/rdma_cm"
+	})
+}
+
+// filters returns what the proxy adds to the Sentry's seccomp filter.
+func filters(withCM bool) seccomp.SyscallRules {
+	rules := uverbs.Filters().Merge(sysfs.Filters()).Merge(allowOpen(uverbsOpenFlags))
+	if withCM {
+		rules.Merge(allowOpen(cmOpenFlags))
+	}
+	return rules
+}
+
+// allowOpen allows container.openHost with these flags.
+func allowOpen(flags int) seccomp.SyscallRules {
+	return seccomp.MakeSyscallRules(map[uintptr]seccomp.SyscallRule{
+		unix.SYS_OPENAT: seccomp.PerArg{
+			seccomp.NonNegativeFD{},
+			seccomp.AnyValue{},
+			seccomp.EqualTo(flags | unix.O_LARGEFILE),
+			seccomp.EqualTo(0),
+		},
+	})
+}

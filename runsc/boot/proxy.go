@@ -1,0 +1,155 @@
+package boot
+
+import (
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"gvisor.dev/gvisor/pkg/log"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+
+	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/cm"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	_ "github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/all" // Registers the drivers.
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+	"github.com/rdmaproxy/rdmaproxy/runsc/config"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
+)
+
+// podMemoryAnnotation is where containerd notes a pod's memory limit.
+const podMemoryAnnotation = "io.kubernetes.cri.sandbox-memory"
+
+// active is the sandbox's proxy, or nil if it has none. It is set before any task
+// runs. Device files reach the proxy through it, so that no checkpoint holds the
+// proxy, and a restored sandbox uses the devices that it has then.
+var active *proxy
+
+// proxy is all that one sandbox knows about RDMA.
+type proxy struct {
+	conf    config.Config
+	verbs   *rdmaproxy.Sandbox
+	cm      *cm.Proxy
+	views   topology.Views
+	metrics metrics
+	log     ratelog.Logger
+
+	// declaredMemory is the memory limit to assume if no cgroup has one, or 0.
+	declaredMemory uint64
+	cgroups        atomic.Pointer[memcg.Hierarchy]
+	// limitMu keeps an older reading of the limit from overtaking a newer one.
+	limitMu     sync.Mutex
+	warnNoLimit sync.Once
+
+	// mu is never held across a call into the VFS, which opens devices under a
+	// lock of its own.
+	mu sync.Mutex
+	// kernel changes on restore. Guarded by mu.
+	kernel     *kernel.Kernel
+	containers map[string]*container // guarded by mu
+	// dirs holds the fd of each directory that runsc has sent. Guarded by mu.
+	dirs map[int]bool
+	// opening counts the opens in progress. Guarded by mu.
+	opening int
+	// saving is true during a checkpoint. Guarded by mu.
+	saving bool
+}
+
+func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
+	p := &proxy{conf: conf, declaredMemory: declaredMemory(root, hostMemory), containers: make(map[string]*container), dirs: make(map[int]bool)}
+	p.cgroups.Store(new(memcg.Hierarchy))
+	verbs := rdmaproxy.Config{
+		Pin: pin.Config{
+			Limit:      conf.PinLimit,
+			HostMemory: hostMemory,
+			Room:       func(need uint64) uint64 { return p.cgroups.Load().Room(need) },
+		},
+		Drivers:    driver.Options{DEVX: conf.DEVX},
+		Registered: p.metrics.observeRegistration,
+	}
+	var cmConf cm.Config
+	if conf.Trace {
+		verbs.Trace = func(line string) { log.Infof("rdmaproxy: %s", line) }
+		cmConf.Observe = traceCM
+	}
+	p.verbs, p.cm = rdmaproxy.NewSandbox(verbs), cm.New(cmConf)
+	return p
+}
+
+// declaredMemory returns the memory limit that a pod's annotations state. Nothing
+// enforces it and a pod's author may have written it, so it counts only if it is
+// below the default budget of a sandbox without a limit.
+func declaredMemory(root *specs.Spec, hostMemory uint64) uint64 {
+	bytes, err := strconv.ParseUint(root.Annotations[podMemoryAnnotation], 10, 64)
+	if err != nil || bytes > hostMemory/4 {
+		return 0
+	}
+	return bytes
+}
+
+// followMemoryLimit sets the sandbox's budget by its present memory limit, and
+// returns that limit. The kubelet resizes a pod without telling the runtime, so
+// this runs at each chance and not only for `runsc update`.
+func (p *proxy) followMemoryLimit() uint64 {
+	p.limitMu.Lock()
+	defer p.limitMu.Unlock()
+	limit := p.cgroups.Load().Limit()
+	if limit == 0 {
+		limit = p.declaredMemory
+	}
+	p.verbs.SetMemoryLimit(limit)
+	return limit
+}
+
+func (p *proxy) warnIfUnlimited() {
+	if p.followMemoryLimit() != 0 || p.conf.PinLimit.Bytes != 0 {
+		return
+	}
+	p.warnNoLimit.Do(func() {
+		p.log.Warnf("the sandbox has no memory limit, so it may pin %v of the host's memory, and so may every other such sandbox; "+
+			"set a memory limit, or --rdmaproxy-pin-limit in bytes", pin.Size(p.verbs.Totals().Limit))
+	})
+}
+
+// beginOpen keeps checkpoints away until endOpen. It fails during one.
+func (p *proxy) beginOpen() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.saving {
+		p.opening++
+	}
+	return !p.saving
+}
+
+func (p *proxy) endOpen() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.opening--
+}
+
+// BeforeSave implements boot.Extension.BeforeSave. A failure any later would kill
+// the sandbox.
+func (p *proxy) BeforeSave() (done func(), err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	thaw, err := p.verbs.Freeze()
+	if err != nil {
+		return nil, fmt.Errorf("cannot checkpoint: %w", err)
+	}
+	if channels := p.cm.Usage().Channels; channels > 0 || p.opening > 0 {
+		thaw()
+		return nil, fmt.Errorf("cannot checkpoint: RDMA devices are in use (%d open rdma_cm files, %d opens in progress), "+
+			"and their state cannot be saved; close them first", channels, p.opening)
+	}
+	p.saving = true
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		thaw()
+		p.saving = false
+	}, nil
+}

@@ -1,0 +1,113 @@
+package cmd
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
+)
+
+// formatStats lays stats out as tables, and leaves out those without rows.
+func formatStats(stats *api.Stats) string {
+	title := "Sandbox " + printable(stats.Sandbox)
+	if stats.Pod != "" {
+		title += ", pod " + printable(stats.Namespace+"/"+stats.Pod)
+	}
+	budgets := [][]string{usageRow("(sandbox)", stats.Usage)}
+	memory := memoryRows("(sandbox)", stats.Usage)
+	var processes, regions [][]string
+	for _, c := range stats.Containers {
+		name := cmp.Or(c.Name, fmt.Sprintf("%.12s", c.ID))
+		budgets = append(budgets, usageRow(name, c.Usage))
+		memory = append(memory, memoryRows(name, c.Usage)...)
+		for _, p := range c.Processes {
+			processes = append(processes, []string{name, fmt.Sprint(p.PID), p.Command, pin.Size(p.Pinned).String(), fmt.Sprint(p.Regions)})
+		}
+		for _, r := range c.Regions {
+			regions = append(regions, regionRow(name, r))
+		}
+	}
+	return title + "\n" +
+		statsTable("CONTAINER PINNED PEAK LIMIT REFUSALS OBJECTS", budgets) +
+		statsTable("CONTAINER REGIONS QUEUES GPU HOST-QUEUES DEVICE-MEMORY", memory) +
+		statsTable("CONTAINER PID COMMAND REGISTERED REGIONS", processes) +
+		statsTable("CONTAINER PID KIND DEVICE ADDRESS SIZE RIGHTS AGE STATE", regions)
+}
+
+func usageRow(name string, u api.Usage) []string {
+	var refusals uint64
+	for _, n := range u.Refusals {
+		refusals += n
+	}
+	refused := fmt.Sprint(refusals)
+	if refusals > 0 {
+		refused += " (" + formatCounts(u.Refusals) + ")"
+	}
+	return []string{name, pin.Size(u.Pinned).String(), pin.Size(u.Peak).String(), pin.Size(u.Limit).String(), refused, formatCounts(u.Objects)}
+}
+
+// memoryRows returns no row if regions are all that there is to show.
+func memoryRows(name string, u api.Usage) [][]string {
+	sizes := []uint64{
+		u.Registered[pin.ForRegion.String()], u.Registered[pin.ForQueue.String()], u.Registered[pin.ForGPU.String()],
+		u.QueueMemory, u.DeviceMemory,
+	}
+	if slices.Max(sizes[1:]) == 0 {
+		return nil
+	}
+	row := []string{name}
+	for _, size := range sizes {
+		row = append(row, pin.Size(size).String())
+	}
+	return [][]string{row}
+}
+
+func regionRow(container string, r api.Region) []string {
+	state := "mapped"
+	if !r.Mapped {
+		state = "UNMAPPED"
+	}
+	age := time.Duration(r.Age) * time.Second
+	return []string{
+		container, fmt.Sprint(r.PID), r.Kind, r.Device, fmt.Sprintf("%#x", r.Address), pin.Size(r.Length).String(),
+		strings.Join(r.Access, ","), age.String(), state,
+	}
+}
+
+func formatCounts(counts map[string]uint64) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, fmt.Sprintf("%s=%d", name, counts[name]))
+	}
+	return strings.Join(parts, " ")
+}
+
+func statsTable(header string, rows [][]string) string {
+	if len(rows) == 0 {
+		return ""
+	}
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range slices.Insert(rows, 0, strings.Fields(header)) {
+		for i, cell := range row {
+			row[i] = cmp.Or(printable(cell), "-")
+		}
+		_, _ = fmt.Fprintln(table, strings.Join(row, "\t"))
+	}
+	_ = table.Flush()
+	return "\n" + text.String()
+}
+
+// printable escapes text, since a process chooses its own name and the
+// operator's terminal obeys control characters.
+func printable(text string) string {
+	quoted := strconv.Quote(text)
+	return quoted[1 : len(quoted)-1]
+}

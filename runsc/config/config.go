@@ -1,0 +1,82 @@
+// Package config checks and interprets the proxy's flags and annotations.
+package config
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+)
+
+// Flags holds the --rdmaproxy-* flags as they were given.
+type Flags struct {
+	PinLimit string
+	Devices  string
+	CM       bool
+	DEVX     bool
+	Trace    bool
+}
+
+// Config is the meaning of Flags.
+type Config struct {
+	PinLimit pin.Limit
+	Devices  Allowlist
+	CM       bool
+	DEVX     bool
+	Trace    bool
+}
+
+// Parse checks the flags.
+func (f Flags) Parse() (Config, error) {
+	pinLimit, err := pin.ParseLimit(f.PinLimit)
+	if err != nil {
+		return Config{}, fmt.Errorf("--rdmaproxy-pin-limit: %w", err)
+	}
+	devices, err := parseAllowlist(f.Devices)
+	if err != nil {
+		return Config{}, fmt.Errorf("--rdmaproxy-devices: %w; give all, none, or names and PCI addresses such as mlx5_0,mlx5_[2-5],0000:0c:*", err)
+	}
+	return Config{PinLimit: pinLimit, Devices: devices, CM: f.CM, DEVX: f.DEVX, Trace: f.Trace}, nil
+}
+
+// Allowlist holds patterns for the devices that sandboxes may be given.
+type Allowlist []string
+
+func parseAllowlist(text string) (Allowlist, error) {
+	switch text {
+	case "all":
+		return Allowlist{"*"}, nil
+	case "none":
+		return nil, nil
+	}
+	var list Allowlist
+	for pattern := range strings.SplitSeq(text, ",") {
+		pattern = strings.TrimSpace(pattern)
+		if pattern == "" {
+			return nil, fmt.Errorf("%q has an empty entry", text)
+		}
+		if strings.Contains(pattern, "/") || strings.HasPrefix(pattern, "uverbs") {
+			return nil, fmt.Errorf("%q is a device node, whose number can change at each boot", pattern)
+		}
+		if _, err := path.Match(pattern, ""); err != nil {
+			return nil, fmt.Errorf("%q is not a valid pattern", pattern)
+		}
+		list = append(list, pattern)
+	}
+	return list, nil
+}
+
+// Allows reports whether a pattern matches the device's name or PCI address.
+func (list Allowlist) Allows(dev *topology.Device) bool {
+	return list.matches(dev.Name) || dev.Parent != nil && dev.Parent.PCIAddress != "" && list.matches(dev.Parent.PCIAddress)
+}
+
+func (list Allowlist) matches(name string) bool {
+	return slices.ContainsFunc(list, func(pattern string) bool {
+		ok, _ := path.Match(pattern, name)
+		return ok
+	})
+}

@@ -1,0 +1,73 @@
+package config
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+)
+
+func TestBadFlagsSayWhatIsRight(t *testing.T) {
+	_, err := Flags{PinLimit: "lots", Devices: "all"}.Parse()
+	require.ErrorContains(t, err, `--rdmaproxy-pin-limit: "lots"`)
+	require.ErrorContains(t, err, "8GiB")
+
+	for _, devices := range []string{"", "mlx5_0,", "mlx5_[", "uverbs0", "/dev/infiniband/uverbs0"} {
+		_, err := Flags{Devices: devices}.Parse()
+		require.ErrorContains(t, err, "--rdmaproxy-devices", devices)
+		require.ErrorContains(t, err, "such as mlx5_0", devices)
+	}
+}
+
+func TestAllowlist(t *testing.T) {
+	card := &topology.Device{Name: "mlx5_2", Parent: &topology.Parent{PCIAddress: "0000:0c:00.1"}}
+	soft := &topology.Device{Name: "rxe0"}
+	for flag, want := range map[string][2]bool{
+		"all":             {true, true},
+		"none":            {false, false},
+		"mlx5_2":          {true, false},
+		"mlx5":            {false, false},
+		"mlx5_[0-1],rxe*": {false, true},
+		"efa_0, 0000:0c*": {true, false},
+	} {
+		conf, err := Flags{Devices: flag}.Parse()
+		require.NoError(t, err, flag)
+		require.Equal(t, want, [2]bool{conf.Devices.Allows(card), conf.Devices.Allows(soft)}, flag)
+	}
+}
+
+func TestContainerPinLimit(t *testing.T) {
+	annotations := map[string]string{"other": "x", PinLimitAnnotation: "50%", PinLimitAnnotation + ".trainer": "1GiB"}
+	for container, want := range map[string]pin.Limit{"": {Percent: 50}, "sidecar": {Percent: 50}, "trainer": {Bytes: 1 << 30}} {
+		got, err := ContainerPinLimit(annotations, container)
+		require.NoError(t, err)
+		require.Equal(t, want, got, container)
+	}
+
+	for key, want := range map[string]string{
+		PinLimitAnnotation + ".other": "8GiB",
+		PinLimitAnnotation + ".":      "unknown annotation",
+		annotationPrefix + "pinlimit": "unknown annotation",
+	} {
+		_, err := ContainerPinLimit(map[string]string{key: "-1"}, "trainer")
+		require.ErrorContains(t, err, key)
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func FuzzSettings(f *testing.F) {
+	f.Add("80%", "mlx5_[0-3],0000:0c:*", "pin-limit.a", "512m")
+	f.Add("1e9", `\`, "pin-limit", "0%")
+	f.Fuzz(func(t *testing.T, pinLimit, devices, key, value string) {
+		if conf, err := (Flags{PinLimit: pinLimit, Devices: devices}).Parse(); err == nil {
+			require.LessOrEqual(t, conf.PinLimit.Percent, 100.0)
+			require.True(t, conf.Devices.Allows(&topology.Device{Name: "rxe0"}) || devices != "all")
+		}
+		if limit, err := ContainerPinLimit(map[string]string{annotationPrefix + key: value}, "a"); err == nil {
+			require.LessOrEqual(t, limit.Percent, 100.0)
+			require.False(t, limit.Bytes != 0 && limit.Percent != 0)
+		}
+	})
+}

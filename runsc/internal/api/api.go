@@ -1,0 +1,56 @@
+// Package api defines the calls that runsc makes to the proxy in the Sentry.
+package api
+
+import (
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"gvisor.dev/gvisor/pkg/urpc"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+)
+
+// Methods of the Sentry's control server. It has them only if the sandbox can
+// have RDMA devices.
+const (
+	// SetCgroups takes Cgroups. It comes before the first AddContainer.
+	SetCgroups = "RDMA.SetCgroups"
+	// AddContainer takes a Container that is about to start or be restored.
+	AddContainer = "RDMA.AddContainer"
+	// UpdateContainer takes an Update.
+	UpdateContainer = "RDMA.UpdateContainer"
+	// GetStats takes a StatsQuery, and returns Stats.
+	GetStats = "RDMA.GetStats"
+)
+
+// Cgroups holds the results of memcg.Open.
+type Cgroups struct {
+	urpc.FilePayload
+	Own int
+}
+
+// Container is what one container is given. If it has devices, the first file
+// is the directory of their nodes, and the rest are for topology.NewView.
+type Container struct {
+	urpc.FilePayload
+	ID   string
+	Name string
+
+	// Topology is nil if the container has no devices.
+	Topology *topology.Description
+	// Refused holds the nodes that the container has but may not open.
+	Refused []topology.CharDev
+
+	// MemoryLimit is 0 if the container has none of its own.
+	MemoryLimit uint64
+	// PinLimit, unless it is zero, lowers its budget.
+	PinLimit pin.Limit
+	// Resources is linux.resources.rdma, by device name.
+	Resources map[string]specs.LinuxRdma
+}
+
+// Update announces that the memory limit of a container, or of the sandbox, may
+// have changed.
+type Update struct {
+	ID          string
+	MemoryLimit uint64
+}

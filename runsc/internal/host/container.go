@@ -1,0 +1,115 @@
+// Package host is the proxy's part of runsc itself. It runs outside the sandbox,
+// and hands the Sentry what each container was given.
+package host
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"gvisor.dev/gvisor/pkg/log"
+	"gvisor.dev/gvisor/runsc/container"
+	"gvisor.dev/gvisor/runsc/specutils"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology/probe"
+	"github.com/rdmaproxy/rdmaproxy/runsc/config"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
+)
+
+// sendCgroups lets a new sandbox follow its memory cgroups.
+func sendCgroups(root *container.Container) error {
+	var dir string
+	if cgroup := root.Sandbox.CgroupJSON.Cgroup; cgroup != nil {
+		dir = cgroup.MakePath("memory")
+	} else {
+		membership, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", root.Sandbox.Getpid()))
+		if err != nil {
+			return fmt.Errorf("finding the sandbox's cgroup: %w", err)
+		}
+		dir = memcg.DirOf(memcg.Root, string(membership))
+	}
+	depth := 1
+	if specutils.SpecContainerType(root.Spec) == specutils.ContainerTypeSandbox {
+		// The Sentry runs in the pause container's cgroup, below the pod's.
+		depth = 2
+	}
+	files, own, err := memcg.Open(memcg.Root, dir, depth)
+	if err != nil {
+		return err
+	}
+	defer closeAll(files)
+	args := api.Cgroups{Own: own}
+	args.Files = files
+	return call(root.Sandbox, api.SetCgroups, &args, nil)
+}
+
+// sendContainer announces a container, with its devices as the sandbox's network
+// namespace has them now. A pod's devices may arrive there, and be renamed, at
+// any time before.
+func sendContainer(conf config.Config, c *container.Container) error {
+	nodes, err := sortNodes(conf, c.Spec)
+	if err != nil {
+		return err
+	}
+	args := api.Container{ID: c.ID, Name: specutils.ContainerName(c.Spec), Refused: nodes.refused, MemoryLimit: memoryLimit(c.Spec)}
+	if args.PinLimit, err = config.ContainerPinLimit(c.Spec.Annotations, args.Name); err != nil {
+		return err
+	}
+	if len(nodes.proxied) == 0 {
+		// It has a budget all the same, for what a GPU pins.
+		return ignoreNoProxy(call(c.Sandbox, api.AddContainer, &args, nil))
+	}
+	if resources := c.Spec.Linux.Resources; resources != nil {
+		args.Resources = resources.Rdma
+	}
+	desc, sysfsDirs, err := probe.Collect(probe.Request{NetNS: fmt.Sprintf("/proc/%d/ns/net", c.Sandbox.Getpid()), Nodes: nodes.proxied})
+	if err != nil {
+		return err
+	}
+	defer closeAll(sysfsDirs)
+	for i := range desc.Devices {
+		if err := checkDevice(conf, &desc.Devices[i]); err != nil {
+			return err
+		}
+	}
+	nodeDir, err := openNodeDir(nodes.proxied)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = nodeDir.Close() }()
+	args.Topology, args.Files = desc, append([]*os.File{nodeDir}, sysfsDirs...)
+	log.Infof("rdmaproxy: container %s gets %v", c.ID, nodes.proxied)
+	return call(c.Sandbox, api.AddContainer, &args, nil)
+}
+
+// sendUpdate makes the pin budgets follow `runsc update`.
+func sendUpdate(c *container.Container) error {
+	return ignoreNoProxy(call(c.Sandbox, api.UpdateContainer, &api.Update{ID: c.ID, MemoryLimit: memoryLimit(c.Spec)}, nil))
+}
+
+func ignoreNoProxy(err error) error {
+	if errors.Is(err, ErrNoProxy) {
+		return nil
+	}
+	return err
+}
+
+// memoryLimit returns a container's own limit, or 0.
+func memoryLimit(spec *specs.Spec) uint64 {
+	if spec.Linux == nil || spec.Linux.Resources == nil {
+		return 0
+	}
+	memory := spec.Linux.Resources.Memory
+	if memory == nil || memory.Limit == nil {
+		return 0
+	}
+	return uint64(max(0, *memory.Limit))
+}
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		_ = f.Close()
+	}
+}
