@@ -1,43 +1,20 @@
 package abi
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaproxy/rdmaproxy/test/lab"
+	"github.com/rdmaproxy/rdmaproxy/internal/uapitest"
 )
 
-// facts maps C expressions to the values that this package gives them.
-type facts map[string]int
+func sizeOf(name string) string { return uapitest.SizeOf("rdma_ucm_" + name) }
 
-func sizeOf(name string) string { return "sizeof(struct rdma_ucm_" + name + ")" }
+func offsetOf(name, member string) string { return uapitest.OffsetOf("rdma_ucm_"+name, member) }
 
-func offsetOf(name, member string) string {
-	return fmt.Sprintf("offsetof(struct rdma_ucm_%s, %s)", name, member)
-}
-
-// compile has the C compiler assert every fact.
-func compile(t *testing.T, image *lab.Image, f facts, include string, headers ...string) {
-	var source strings.Builder
-	for _, h := range append(headers, "stddef.h") {
-		fmt.Fprintf(&source, "#include <%s>\n", h)
-	}
-	for expression, value := range f {
-		fmt.Fprintf(&source, "_Static_assert((%s) == %d, \"%[1]s is not %[2]d\");\n", expression, value)
-	}
-	cc := image.CC(t.Context(), "-I", include, "-fsyntax-only", "-x", "c", "-")
-	cc.Stdin = strings.NewReader(source.String())
-	output, err := cc.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-}
-
-func kernelFacts(lastOp Op) facts {
-	f := facts{
+func TestAgainstKernelHeaders(t *testing.T) {
+	f := uapitest.Facts{
 		"RDMA_USER_CM_ABI_VERSION": Version,
 
 		sizeOf("cmd_hdr"):          HeaderSize,
@@ -87,46 +64,28 @@ func kernelFacts(lastOp Op) facts {
 		sizeOf("conn_param"):             ConnSize,
 		offsetOf("conn_param", "qp_num"): ConnQPNum,
 		offsetOf("conn_param", "valid"):  ConnValid,
+
+		"RDMA_USER_CM_QUERY_IB_SERVICE":      QueryIBService,
+		sizeOf("query_ib_service_resp"):      ListHeadSize,
+		"sizeof(struct ib_user_service_rec)": IBServiceSize,
 	}
-	if lastOp >= OpResolveIBService {
-		f["RDMA_USER_CM_QUERY_IB_SERVICE"] = QueryIBService
-		f[sizeOf("query_ib_service_resp")] = ListHeadSize
-		f["sizeof(struct ib_user_service_rec)"] = IBServiceSize
-	}
-	for op := range lastOp + 1 {
+	for op := range NumOps {
 		c := Lookup(op)
-		f["RDMA_USER_CM_CMD_"+c.Name] = int(op)
+		f["RDMA_USER_CM_CMD_"+c.Name] = uint64(op)
 		if c.Struct == "" {
 			continue
 		}
-		f[sizeOf(c.Struct)] = c.Size
+		f[sizeOf(c.Struct)] = uint64(c.Size)
 		for _, field := range c.Fields {
-			f[offsetOf(c.Struct, field.Name)] = field.Offset
-			f[fmt.Sprintf("sizeof(((struct rdma_ucm_%s *)0)->%s)", c.Struct, field.Name)] = field.Size
+			f.Member("rdma_ucm_"+c.Struct, field.Name, field.Offset, field.Size)
 		}
 	}
-	return f
-}
-
-func TestAgainstKernelHeaders(t *testing.T) {
-	image, err := lab.Open(t.Context())
-	require.NoError(t, err)
-	for _, kernel := range lab.Kernels {
-		lastOp := NumOps - 1
-		if kernel == "6.12" {
-			lastOp = OpJoinMcast
-		}
-		t.Run(kernel, func(t *testing.T) {
-			compile(t, image, kernelFacts(lastOp), image.Headers(kernel), "rdma/rdma_user_cm.h")
-		})
-	}
+	uapitest.Check(t, f, "rdma/rdma_user_cm.h")
 }
 
 // The image's librdmacm predates the event types from ADDRINFO_RESOLVED on.
 func TestAgainstLibraryHeaders(t *testing.T) {
-	image, err := lab.Open(t.Context())
-	require.NoError(t, err)
-	compile(t, image, facts{
+	uapitest.Check(t, uapitest.Facts{
 		"RDMA_CM_EVENT_ADDR_RESOLVED":   EventAddrResolved,
 		"RDMA_CM_EVENT_ADDR_ERROR":      EventAddrError,
 		"RDMA_CM_EVENT_ROUTE_RESOLVED":  EventRouteResolved,
@@ -147,7 +106,7 @@ func TestAgainstLibraryHeaders(t *testing.T) {
 		"offsetof(struct sockaddr_in6, sin6_port)":   inetPort,
 		"offsetof(struct sockaddr_ib, sib_sid)":      ibServiceID,
 		"offsetof(struct sockaddr_ib, sib_sid_mask)": ibServiceIDMask,
-	}, image.Headers(lab.Kernels[0]), "rdma/rdma_cma.h", "infiniband/ib.h")
+	}, "rdma/rdma_cma.h", "infiniband/ib.h")
 }
 
 // A field that the table takes for a plain value reaches the host unchanged.
