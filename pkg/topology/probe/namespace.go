@@ -4,11 +4,15 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
 
-const threadNetNS = "/proc/thread-self/ns/net"
+const (
+	threadNetNS   = "/proc/thread-self/ns/net"
+	threadMountNS = "/proc/thread-self/ns/mnt"
+)
 
 // namespace is a network namespace. The zero value is the caller's own.
 type namespace struct {
@@ -44,6 +48,9 @@ func (ns *namespace) run(fn func() error) error {
 		return fn()
 	}
 	return onSpareThread(func() error {
+		// The thread lives on, and must keep neither namespace alive.
+		defer rejoinLater(threadNetNS)()
+		defer rejoinLater(threadMountNS)()
 		if err := unix.Setns(int(ns.file.Fd()), unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("entering the sandbox's network namespace: %w", err)
 		}
@@ -62,21 +69,49 @@ func (ns *namespace) run(fn func() error) error {
 	})
 }
 
-// onSpareThread calls fn on a thread that ends with it.
+// rejoinLater returns a function that takes the thread back to the namespace
+// that it is in now. A rootless runsc may lack the right to return. That harms
+// nothing, since each job of the spare thread enters its own namespaces.
+func rejoinLater(path string) func() {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return func() {}
+	}
+	return func() {
+		_ = unix.Setns(fd, 0)
+		_ = unix.Close(fd)
+	}
+}
+
+// onSpareThread calls fn on a thread that runs nothing else.
 func onSpareThread(fn func() error) error {
 	result := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() != unix.Getpid() {
-			result <- fn()
-			return
-		}
-		// The main thread never ends, and /proc/self shows its namespaces.
-		// Occupy it, so that the next goroutine lands on another.
-		defer runtime.UnlockOSThread()
-		result <- onSpareThread(fn)
-	}()
+	spareThread() <- func() { result <- fn() }
 	return <-result
+}
+
+// spareThread takes jobs for a thread that never ends. It may be the thread that
+// started the Sentry or the gofer, and PR_SET_PDEATHSIG kills those with it.
+var spareThread = sync.OnceValue(func() chan<- func() {
+	jobs := make(chan func())
+	go serveOffMainThread(jobs, make(chan struct{}))
+	return jobs
+})
+
+func serveOffMainThread(jobs <-chan func(), settled chan struct{}) {
+	runtime.LockOSThread()
+	if unix.Gettid() == unix.Getpid() {
+		// /proc/self shows the main thread's namespaces. Occupy it, so that the
+		// next goroutine lands on another.
+		go serveOffMainThread(jobs, settled)
+		<-settled
+		runtime.UnlockOSThread()
+		return
+	}
+	close(settled)
+	for job := range jobs {
+		job()
+	}
 }
 
 // detachedMount returns dir as the root of a read-only mount of its own. A

@@ -2,7 +2,9 @@ package probe
 
 import (
 	"maps"
+	"os/exec"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -80,4 +82,18 @@ func TestSpareThreadIsNeverTheMainOne(t *testing.T) {
 			return nil
 		}))
 	}
+}
+
+// `runsc run` starts the Sentry in this way, on any thread.
+func TestSpareThreadKeepsItsChildren(t *testing.T) {
+	child := exec.Command("cat")
+	child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
+	stdin, err := child.StdinPipe()
+	require.NoError(t, err)
+	require.NoError(t, onSpareThread(child.Start))
+	for range 200 {
+		require.NoError(t, onSpareThread(func() error { return nil }))
+	}
+	require.NoError(t, stdin.Close())
+	assert.NoError(t, child.Wait())
 }
