@@ -17,6 +17,8 @@ import (
 func buildTree(view *topology.View, ifaces map[int32]inet.Interface) *node {
 	root := &node{}
 	root.add("class/infiniband", &node{})
+	// perftest exits if pcilib finds no bus, even when the device is on none.
+	root.add("bus/pci/devices", &node{})
 	root.add("class/infiniband_verbs/abi_version", line(view.VerbsABI))
 	for i := range view.Devices {
 		addDevice(root, view, &view.Devices[i])
