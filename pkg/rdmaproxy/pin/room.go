@@ -11,8 +11,6 @@ const (
 	roomMargin = stepSize
 	// Page tables and the host's lists take about this fraction of a region.
 	overheadDivisor = 128
-	// Up to this size, asking which pages are resident is cheaper than guessing.
-	alwaysCountSize = 2 << 20
 
 	// A refusal that only other registrations' reservations cause waits for them.
 	rivalPatience = 5 * time.Second
@@ -32,14 +30,13 @@ func (r *room) reserveFor(runs []Run, span uint64) (uint64, error) {
 		return 0, nil
 	}
 	overhead := span / overheadDivisor
-	if span > alwaysCountSize {
-		worst := overhead
-		for _, run := range runs {
-			worst += run.held().Length
-		}
-		if _, _, ok := r.try(worst); ok {
-			return worst, nil
-		}
+	// Asking which pages are resident is slow, and matters only when room is short.
+	worst := overhead
+	for _, run := range runs {
+		worst += run.held().Length
+	}
+	if _, _, ok := r.try(worst); ok {
+		return worst, nil
 	}
 	need := overhead
 	for _, run := range runs {
