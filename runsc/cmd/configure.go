@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/runsc/config"
 
+	proxyconfig "github.com/rdmaproxy/rdmaproxy/runsc/config"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/engineconfig"
 )
 
@@ -45,6 +46,7 @@ Examples:
   sudo runsc rdma configure --runtime=containerd
   runsc rdma configure --runtime=docker --dry-run -- --network=host
 
+Flags:
 `
 }
 
@@ -157,5 +159,20 @@ func parseRunscFlags(args []string) ([]engineconfig.Flag, error) {
 	recorder.Visit(func(f *flag.Flag) {
 		flags = append(flags, engineconfig.Flag{Name: f.Name, Value: f.Value.(*recordedValue).text})
 	})
-	return flags, nil
+	return flags, checkProxyFlags(flags)
+}
+
+// checkProxyFlags parses the values that are plain strings to gVisor.
+func checkProxyFlags(flags []engineconfig.Flag) error {
+	proxy := proxyconfig.Flags{Devices: "all"}
+	for _, f := range flags {
+		switch f.Name {
+		case "rdmaproxy-pin-limit":
+			proxy.PinLimit = f.Value
+		case "rdmaproxy-devices":
+			proxy.Devices = f.Value
+		}
+	}
+	_, err := proxy.Parse()
+	return err
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/engineconfig"
 )
 
 func TestConfigureDryRunPrintsWhatARealRunWrites(t *testing.T) {
@@ -42,5 +44,12 @@ func TestConfigureRefusesMistakes(t *testing.T) {
 		cmd := configure{engine: c.engine, name: "rdma", path: filepath.Join(dir, "config")}
 		assert.ErrorContains(t, cmd.run(filepath.Join(dir, "runsc"), strings.Fields(c.flags), io.Discard, io.Discard), c.want)
 		assert.NoFileExists(t, cmd.path)
+	}
+}
+
+func TestConfigureChecksTheProxysFlags(t *testing.T) {
+	require.NoError(t, checkProxyFlags([]engineconfig.Flag{{Name: "rdmaproxy-pin-limit", Value: "50%"}}))
+	for name, value := range map[string]string{"rdmaproxy-pin-limit": "lots", "rdmaproxy-devices": "uverbs0"} {
+		assert.ErrorContains(t, checkProxyFlags([]engineconfig.Flag{{Name: name, Value: value}}), "--"+name)
 	}
 }

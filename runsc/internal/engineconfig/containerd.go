@@ -68,9 +68,10 @@ func Containerd(path string, r Runtime) (*Plan, error) {
 		settings = append(settings, setting{slices.Concat(runtimes, []string{"runc", "runtime_type"}), "io.containerd.runc.v2"})
 	}
 	settings = append(settings, setting{key("runtime_type"), shimType}, setting{key("runtime_path"), r.Shim})
+	// Not all of dev.gvisor.*, with which a pod's author could choose the sandbox's cgroup.
 	for _, name := range []string{"pod_annotations", "container_annotations"} {
 		if f.get(key(name)...) == nil {
-			settings = append(settings, setting{key(name), []string{"dev.gvisor.*"}})
+			settings = append(settings, setting{key(name), []string{"dev.gvisor.rdmaproxy.*"}})
 		}
 	}
 	settings = append(settings, setting{key("options", "TypeUrl"), shimType + ".options"}, setting{key("options", "ConfigPath"), shimPath})

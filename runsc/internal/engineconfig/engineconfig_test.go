@@ -61,8 +61,8 @@ const dockerOnly = `{
 const containerdEntry = `[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc-rdma]
   runtime_type = "io.containerd.runsc.v1"
   runtime_path = "/usr/bin/containerd-shim-runsc-v1"
-  pod_annotations = ["dev.gvisor.*"]
-  container_annotations = ["dev.gvisor.*"]
+  pod_annotations = ["dev.gvisor.rdmaproxy.*"]
+  container_annotations = ["dev.gvisor.rdmaproxy.*"]
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc-rdma.options]
   TypeUrl = "io.containerd.runsc.v1.options"
@@ -118,7 +118,7 @@ runsc-rdma.pod_annotations = [
 runsc-rdma.options.ConfigPath = 'DIR/mine.toml'
 runsc-rdma.options.TypeUrl = "io.containerd.runsc.v1.options"
 runsc-rdma.runtime_type = "io.containerd.runsc.v1"
-runsc-rdma.container_annotations = ["dev.gvisor.*"]
+runsc-rdma.container_annotations = ["dev.gvisor.rdmaproxy.*"]
 `, after)
 	assert.Equal(t, "binary_name = \"/usr/bin/runsc\"\n\n[runsc_config] # flags\nnetwork = \"host\" # was\ndebug = \"true\"\nrdmaproxy = \"true\"\n", read(t, shim))
 }
