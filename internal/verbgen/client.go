@@ -1,0 +1,133 @@
+package verbgen
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+)
+
+// Missing is a handle and an fd that nothing has.
+const Missing = 0x7ff0
+
+// File is an open uverbs file, as one thread sees it.
+type File interface {
+	Ioctl(addr uint64) error
+	Write(addr, count uint64) error
+}
+
+// Env is what the calling process has for a request to refer to.
+type Env struct {
+	Table    *abi.Table
+	DriverID uint32
+	// Scratch is the memory for requests, which the process has at ScratchAddr.
+	Scratch     []byte
+	ScratchAddr uint64
+	// Buffer can be pinned, ReadOnly can be read, and Unmapped faults.
+	Buffer, ReadOnly, Unmapped uint64
+	// FDs holds an fd of each kind but abi.FDEvents.
+	FDs map[abi.FDKind]int32
+	// GID and GIDIndex are an address of port 1.
+	GID      [16]byte
+	GIDIndex uint8
+}
+
+// Client sends requests on one file, from one goroutine. It creates the objects
+// that they refer to when they are first needed.
+type Client struct {
+	Env
+
+	file   File
+	shared map[abi.Object]uint64
+}
+
+// NewClient returns a client of a file that was just opened.
+func NewClient(file File, env Env) *Client {
+	return &Client{Env: env, file: file, shared: make(map[abi.Object]uint64)}
+}
+
+// Do sends a request, and returns its memory as the call left it.
+func (c *Client) Do(r *Request) (*Image, error) {
+	m := r.Encode(c.ScratchAddr, c.DriverID)
+	return m, c.Send(m)
+}
+
+// Send is Do for a request that is already encoded for c.ScratchAddr.
+func (c *Client) Send(m *Image) error {
+	copy(c.Scratch[:len(m.Bytes)], m.Bytes)
+	defer copy(m.Bytes, c.Scratch)
+	if m.Encoding.IsWrite() {
+		return c.file.Write(m.Addr, m.Count)
+	}
+	return c.file.Ioctl(m.Addr)
+}
+
+// Request returns a valid request for the verb of a name, such as "REG_MR". It
+// panics if the verb does not come in that encoding.
+func (c *Client) Request(name string, encoding Encoding) *Request {
+	for _, form := range Forms(c.Table) {
+		if form.Encoding == encoding && form.Verb.String() == name {
+			return c.Valid(form)
+		}
+	}
+	panic(fmt.Sprintf("no verb %s comes as %v", name, encoding))
+}
+
+// GetContext must precede most verbs.
+func (c *Client) GetContext() error {
+	m, err := c.Do(c.Valid(Form{c.first(func(v *abi.Verb) bool { return v.Op == abi.OpGetContext }), InvokeWrite}))
+	if err == nil {
+		c.shared[abi.ObjectAsyncEvent], _ = m.Created()
+	}
+	return err
+}
+
+// Shared returns the one object of a type that valid requests refer to: a handle,
+// or the fd of a file of events. It is Missing if the device will not create it.
+func (c *Client) Shared(object abi.Object) uint64 {
+	if _, ok := c.shared[object]; !ok {
+		// Some objects can refer to their own kind.
+		c.shared[object] = Missing
+		c.shared[object] = c.Create(object)
+	}
+	return c.shared[object]
+}
+
+// Create returns a new object, or Missing.
+func (c *Client) Create(object abi.Object) uint64 {
+	verb := c.first(func(v *abi.Verb) bool { return creates(v, object) })
+	if verb == nil {
+		return Missing
+	}
+	form := Form{verb, InvokeWrite}
+	if verb.Command == nil {
+		form.Encoding = Method
+	}
+	m, err := c.Do(c.Valid(form))
+	if err != nil {
+		return Missing
+	}
+	id, _ := m.Created()
+	return id
+}
+
+func (c *Client) first(match func(*abi.Verb) bool) *abi.Verb {
+	verbs := c.Table.Verbs()
+	if i := slices.IndexFunc(verbs, func(v *abi.Verb) bool { return v.Refusal == "" && match(v) }); i >= 0 {
+		return verbs[i]
+	}
+	return nil
+}
+
+func creates(v *abi.Verb, object abi.Object) bool {
+	return slices.ContainsFunc(v.Guarded, func(at abi.Location) bool {
+		if at.Field.Kind != abi.NewFD {
+			return at.Field.Kind == abi.NewHandle && at.Field.Object == object
+		}
+		if v.Command != nil {
+			return object == abi.ObjectCompChannel && strings.HasSuffix(v.Name, "COMP_CHANNEL")
+		}
+		return v.Object == object
+	})
+}

@@ -1,0 +1,90 @@
+package rdmaproxy_test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaproxy/rdmaproxy/internal/fakeverbs"
+	"github.com/rdmaproxy/rdmaproxy/internal/verbgen"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	_ "github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/all"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/rxe"
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+)
+
+var pageSize = uint64(os.Getpagesize())
+
+// everyVerb turns on the verbs that are off by default.
+var everyVerb = rdmaproxy.Config{Drivers: driver.Options{DEVX: true}}
+
+func openRXE(t *testing.T, config rdmaproxy.Config) (*fakeverbs.World, *fakeverbs.Client) {
+	t.Helper()
+	w := fakeverbs.New(t, config)
+	return w, w.Open(t, rxe.Driver)
+}
+
+// reopen gives a client's thread a new file, which has a context unless the verb makes one.
+func reopen(tb testing.TB, w *fakeverbs.World, c *fakeverbs.Client, d *driver.Driver, op abi.Op) *fakeverbs.Client {
+	tb.Helper()
+	f, err := w.OpenFile(w.Container, d)
+	require.NoError(tb, err)
+	c = c.On(f)
+	if op != abi.OpGetContext {
+		require.NoError(tb, c.GetContext())
+	}
+	return c
+}
+
+func forEachDriver(t *testing.T, test func(t *testing.T, d *driver.Driver)) {
+	for _, d := range driver.All() {
+		t.Run(d.Name, func(t *testing.T) { test(t, d) })
+	}
+}
+
+// formsOf returns every encoding of every verb that does op.
+func formsOf(c *fakeverbs.Client, op abi.Op) (forms []verbgen.Form) {
+	for _, form := range verbgen.Forms(c.Table) {
+		if form.Verb.Op == op {
+			forms = append(forms, form)
+		}
+	}
+	return forms
+}
+
+func do(t *testing.T, c *fakeverbs.Client, r *verbgen.Request) *verbgen.Image {
+	t.Helper()
+	m, err := c.Do(r)
+	require.NoError(t, err, "%v", r.Form)
+	return m
+}
+
+func create(t *testing.T, c *fakeverbs.Client, r *verbgen.Request) uint64 {
+	t.Helper()
+	id, _ := do(t, c, r).Created()
+	return id
+}
+
+func try(c *fakeverbs.Client, r *verbgen.Request) error {
+	_, err := c.Do(r)
+	return err
+}
+
+func over(r *verbgen.Request, start, length uint64) *verbgen.Request {
+	return r.SetParam(abi.ParamStart, start).SetParam(abi.ParamIOVA, start).SetParam(abi.ParamLength, length)
+}
+
+func register(c *fakeverbs.Client, start, length uint64) *verbgen.Request {
+	return over(c.Request("REG_MR", verbgen.InvokeWrite), start, length)
+}
+
+// destroy creates nothing to destroy, as a valid request would.
+func destroy(c *fakeverbs.Client, object abi.Object, handle uint64) *verbgen.Request {
+	r := &verbgen.Request{Form: verbgen.Form{Verb: c.Table.Destructor(object), Encoding: verbgen.Method}}
+	for i := range r.Verb.Attrs {
+		r.Add(&r.Verb.Attrs[i])
+	}
+	return r.SetParam(abi.ParamSubject, handle)
+}

@@ -1,0 +1,38 @@
+package rdmaproxy_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/internal/fakeverbs"
+	"github.com/rdmaproxy/rdmaproxy/internal/verbgen"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+)
+
+func answerToValid(verb *abi.Verb) error {
+	switch {
+	case verb.Refusal != "":
+		return unix.EOPNOTSUPP
+	case verb.Object == abi.ObjectFlowAction && verb.Op == abi.OpDestroy:
+		// No verb that the proxy allows creates one.
+		return unix.ENOENT
+	}
+	return nil
+}
+
+func TestEveryVerbInEveryEncoding(t *testing.T) {
+	forEachDriver(t, func(t *testing.T, d *driver.Driver) {
+		w := fakeverbs.New(t, everyVerb)
+		c := w.Open(t, d)
+		for _, form := range verbgen.Forms(c.Table) {
+			c = reopen(t, w, c, d, form.Verb.Op)
+			err := try(c, c.Valid(form))
+			assert.Equal(t, answerToValid(form.Verb), err, "%v", form)
+			assert.NoError(t, w.Check(), "%v", form)
+			assert.NoError(t, w.Drain(), "%v", form)
+		}
+	})
+}
