@@ -1,6 +1,8 @@
 package rdmaproxy
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
@@ -42,20 +44,29 @@ func (r *request) Pin(b driver.Buffer) (uint64, error) {
 	if r.State() == nil {
 		return 0, driver.Unsupported("no object would own the pinned buffer")
 	}
-	region, err := r.pin(b.Slot, pin.Request{Start: b.Addr, Length: b.Length, Writable: b.Writable, Purpose: pin.ForQueue})
-	if err != nil {
-		return 0, err
+	want := pin.Request{Start: b.Addr, Length: b.Length, Writable: b.Writable, Purpose: pin.ForQueue, Device: r.file.device.Name}
+	if b.Shared {
+		return r.pinShared(b.Slot, want)
 	}
+	region, err := r.file.container.account.Pin(r.task, want)
+	if errors.Is(err, unix.EFAULT) && b.Spare > 0 {
+		want.Length -= b.Spare
+		region, err = r.file.container.account.Pin(r.task, want)
+	}
+	if err != nil {
+		return 0, r.explainFault(want, err)
+	}
+	r.hold(holding{slot: b.Slot, region: region})
 	mirror, err := region.GuardedMirror()
 	if err != nil {
 		return 0, err
 	}
-	if b.KeepAddress {
-		r.holdings[len(r.holdings)-1].release = mirror.Close
-	} else {
-		r.afterwards(mirror.Close)
-	}
+	r.afterwards(mirror.Close)
 	return mirror.Addr(), nil
+}
+
+func (r *request) Hold(slot driver.Slot, release func()) {
+	r.hold(holding{slot: slot, release: release})
 }
 
 func (r *request) CopyIn(addr uint64, length int) (uint64, error) {

@@ -29,9 +29,10 @@ type File struct {
 
 	// mu is held only to read or change the maps. Doorbells never take it.
 	mu      sync.Mutex
-	objects map[uint32]*object // guarded by mu
-	queues  map[uint64]*queue  // guarded by mu
-	serial  uint64             // guarded by mu
+	objects map[uint32]*object       // guarded by mu
+	queues  map[uint64]*queue        // guarded by mu
+	serial  uint64                   // guarded by mu
+	shared  map[sharedKey]*sharedPin // guarded by mu
 }
 
 // Ioctl serves RDMA_VERBS_IOCTL, whose header is at addr.

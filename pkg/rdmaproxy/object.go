@@ -39,8 +39,9 @@ type group [22]byte
 // holding is something that must last while the host uses it.
 type holding struct {
 	slot driver.Slot
-	// region is set for a pin, and release for all else.
+	// region is set for a pin, shared for a share in one, and release for all else.
 	region  *pin.Region
+	shared  *sharedPin
 	release func()
 }
 
@@ -51,6 +52,17 @@ func (h holding) drop() {
 	if h.region != nil {
 		h.region.Release()
 	}
+	if h.shared != nil {
+		h.shared.leave()
+	}
+}
+
+// pages returns the pin that the holding keeps, or nil.
+func (h holding) pages() *pin.Region {
+	if h.shared != nil {
+		return h.shared.region
+	}
+	return h.region
 }
 
 func dropAll(holdings []holding) {

@@ -86,18 +86,22 @@ func (r *request) mirrorRegion(access uint32) error {
 }
 
 func (r *request) pin(slot driver.Slot, want pin.Request) (*pin.Region, error) {
-	c := r.file.container
 	want.Device = r.file.device.Name
-	region, err := c.account.Pin(r.task, want)
-	if errors.Is(err, unix.EFAULT) {
-		c.sandbox.log.Warnf("container %s: %s: the %d bytes at %#x are not all host memory that may be pinned (writable: %t); "+
-			"register GPU memory as a dma-buf, with ibv_reg_dmabuf_mr", c.config.ID, r.name(), want.Length, want.Start, want.Writable)
-	}
+	region, err := r.file.container.account.Pin(r.task, want)
 	if err != nil {
-		return nil, err
+		return nil, r.explainFault(want, err)
 	}
 	r.hold(holding{slot: slot, region: region})
 	return region, nil
+}
+
+// explainFault logs the likely cause of a pin's EFAULT, and returns any error as it is.
+func (r *request) explainFault(want pin.Request, err error) error {
+	if c := r.file.container; errors.Is(err, unix.EFAULT) {
+		c.sandbox.log.Warnf("container %s: %s: the %d bytes at %#x are not all host memory that may be pinned (writable: %t); "+
+			"register GPU memory as a dma-buf, with ibv_reg_dmabuf_mr", c.config.ID, r.name(), want.Length, want.Start, want.Writable)
+	}
+	return err
 }
 
 func (r *request) commitRegion() {

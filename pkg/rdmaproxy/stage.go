@@ -57,6 +57,9 @@ func (r *request) stage() {
 
 func (r *request) stageAttr(attr *abi.Attr, a *arg, at int) {
 	wire := abi.WireAttr{ID: attr.ID, Length: uint16(a.length), Flags: a.flags, Element: a.element}
+	if attr.Vital {
+		wire.Flags |= abi.FlagMandatory
+	}
 	switch {
 	case attr.Form != abi.Output && a.length <= abi.InlineSize:
 		a.host = r.message[at+abi.InlineOffset:][:len(a.input)]

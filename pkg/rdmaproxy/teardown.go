@@ -84,11 +84,11 @@ func (f *File) abandon(o *object) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.holdings = slices.DeleteFunc(o.holdings, func(h holding) bool {
-		if h.region != nil {
+		if h.pages() != nil {
 			f.container.sandbox.log.Warnf("container %s: %s would not destroy a %v; its %d bytes stay pinned until the sandbox ends",
-				f.container.config.ID, f.device.Name, o.typ, h.region.Length)
+				f.container.config.ID, f.device.Name, o.typ, h.pages().Length)
 		}
-		return h.region != nil
+		return h.pages() != nil
 	})
 	f.forget(o)
 }

@@ -39,7 +39,7 @@ func (r *request) describeFields(outputs bool) string {
 				data = r.args[i].host
 			}
 			name := fieldName(&attr, &field)
-			if isOutput == outputs && len(field.In(data)) > 0 && field.Kind != abi.Secret && field.Kind != abi.Hidden && !isFraming(name) {
+			if isOutput == outputs && len(field.In(data)) > 0 && field.Kind != abi.Secret && !field.Unlogged && field.Kind != abi.Hidden && !isFraming(name) {
 				parts = append(parts, fmt.Sprintf("%s=%#x", name, field.Get(data)))
 			}
 		}

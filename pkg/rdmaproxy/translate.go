@@ -31,6 +31,10 @@ func (r *request) translate() error {
 		err = r.translateReregistration()
 	case abi.OpRegDMABufMR, abi.OpAllocDM:
 		r.countDeviceMemory()
+	case abi.OpDriver:
+		if r.Has(abi.ParamBufferFD) {
+			r.countDeviceMemory()
+		}
 	case abi.OpPollCQ:
 		// The host writes as many completions as it is asked for, however short the buffer.
 		fit := (r.args[abi.IndexCoreOut].length - r.verb.Command.MinResponse) / abi.CompletionSize

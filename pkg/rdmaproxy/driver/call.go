@@ -2,6 +2,7 @@ package driver
 
 import (
 	"fmt"
+	"math/bits"
 
 	"golang.org/x/sys/unix"
 
@@ -39,6 +40,10 @@ type Call interface {
 	// that is zero. It is for Prepare.
 	CopyOut(addr uint64, length int) (uint64, []byte)
 
+	// Hold has release called when the object that the call creates or changes
+	// lets go of a slot, or at once if the call fails.
+	Hold(slot Slot, release func())
+
 	// ReserveQueues sets aside the most memory that the host could allocate for
 	// the call's queues. It is for Prepare.
 	ReserveQueues(bytes uint64) error
@@ -71,10 +76,26 @@ type Buffer struct {
 	Addr, Length uint64
 	Writable     bool
 	Slot         Slot
-	// KeepAddress keeps the Sentry's address from being reused while the pin lives,
-	// for a host that remembers the buffer by it.
-	KeepAddress bool
+	// Spare is how much of the end only some kernels pin. It is left out if the
+	// sandbox has no memory there.
+	Spare uint64
+	// Shared is for a host that pins a buffer once, and knows it again by its
+	// address. Those of one address space then share a pin, and an address in the
+	// Sentry that no other buffer gets while any of them lives.
+	Shared bool
 }
+
+// PinField pins the buffer whose address is a member of the driver's input, and
+// gives the host the Sentry's address in its place.
+func PinField(c Call, member abi.Field, b Buffer) error {
+	b.Addr = member.Get(c.Input(abi.AttrDriverIn))
+	addr, err := c.Pin(b)
+	member.Put(c.Host(abi.AttrDriverIn), addr)
+	return err
+}
+
+// PowerOfTwo rounds n up to a power of two.
+func PowerOfTwo(n uint64) uint64 { return 1 << bits.Len64(max(n, 1)-1) }
 
 // UsesSRQ reports whether a new queue pair receives through an SRQ.
 func UsesSRQ(c Call) bool { return c.Param(abi.ParamIsSRQ) != 0 || c.Has(abi.ParamSRQ) }
@@ -101,4 +122,10 @@ func Unsupported(format string, args ...any) error {
 // Forbidden refuses with EPERM.
 func Forbidden(format string, args ...any) error {
 	return &Refusal{unix.EPERM, fmt.Sprintf(format, args...)}
+}
+
+// Invalid refuses with EINVAL, for a request that is wrong but that not every host
+// would catch.
+func Invalid(format string, args ...any) error {
+	return &Refusal{unix.EINVAL, fmt.Sprintf(format, args...)}
 }

@@ -26,10 +26,16 @@ type Driver struct {
 	NewContext func(Options) Context
 }
 
+// Simulated is Tested for a driver that has met no card.
+const Simulated = "simulated: the real provider library, against a model of the kernel driver; not run on hardware"
+
 // Options are the operator's choices that concern drivers.
 type Options struct {
 	// DEVX allows mlx5's direct firmware interface.
 	DEVX bool
+	// LendsNetRaw says that the Sentry has CAP_NET_RAW on the host. A driver that
+	// silently grants more for it would grant that to every task.
+	LendsNetRaw bool
 }
 
 // Context holds a driver's rules and state for one open file. Its methods run
@@ -85,6 +91,24 @@ func Lookup(id uint32) (*Driver, bool) {
 		return nil, false
 	}
 	return registry[i], true
+}
+
+// Require fails, with the reason, unless a driver is supported. The name is the
+// kernel's for that id.
+func Require(id uint32, name string) error {
+	if _, ok := Lookup(id); ok {
+		return nil
+	}
+	reason := "the proxy does not know which addresses its private structs hold"
+	if id == abi.DriverSIW {
+		reason = "it reads and writes by the registering process's addresses, which would be the Sentry's, " +
+			"and it opens TCP sockets on the host"
+	}
+	names := make([]string, len(registry))
+	for i, d := range registry {
+		names[i] = d.Name
+	}
+	return fmt.Errorf("driver %s is not supported: %s (supported: %s)", name, reason, strings.Join(names, ", "))
 }
 
 // All returns the registered drivers, by name.

@@ -28,6 +28,9 @@ type Attr struct {
 	// Extensible allows more than Max bytes, if those of an input are zero.
 	Extensible bool
 	Required   bool
+	// Vital says that the attribute changes what others mean, so a host that does
+	// not know it must fail, whatever the caller allowed.
+	Vital bool
 	// Variants is the number of an Enum's variants.
 	Variants int
 	// Layout is the struct that the attribute holds, if any.

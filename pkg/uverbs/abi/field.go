@@ -65,6 +65,8 @@ type Field struct {
 	// Mask holds the flags that may be set, if MaskErrno is not zero.
 	Mask      uint64
 	MaskErrno unix.Errno
+	// Unlogged keeps a field of any kind out of traces, as Secret does.
+	Unlogged bool
 
 	align int
 }

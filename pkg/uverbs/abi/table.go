@@ -79,6 +79,9 @@ func (v *Verb) String() string {
 // In must be zero, and so must all input to an op that has no Data.
 type Data struct {
 	In, Out *Struct
+	// MaxIn lets a longer input through, where In ends in an array or has another
+	// struct in its place for some requests. The driver's rules must check the rest.
+	MaxIn int
 	// MinIn and MinOut are the shortest buffers that the driver is safe with.
 	// Shorter ones fail with EINVAL.
 	MinIn, MinOut int
@@ -147,7 +150,7 @@ func (v *Verb) extend(ext Extension) {
 	v.MinDriverIn, v.MinDriverOut = data.MinIn, data.MinOut
 	if data.In != nil {
 		in := &v.Attrs[v.Index(AttrDriverIn)]
-		in.Max, in.Layout, in.Fields = data.In.Size, data.In, data.In.Fields
+		in.Max, in.Layout, in.Fields = max(data.In.Size, data.MaxIn), data.In, data.In.Fields
 	}
 	if data.Out != nil {
 		out := &v.Attrs[v.Index(AttrDriverOut)]

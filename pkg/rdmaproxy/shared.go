@@ -1,0 +1,79 @@
+package rdmaproxy
+
+import (
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+)
+
+// sharedPin is a buffer that several objects of one file use. The host sees one
+// address space for the whole sandbox, so only the mirror's address tells it
+// whose buffer this is.
+type sharedPin struct {
+	file   *File
+	key    sharedKey
+	region *pin.Region
+	mirror pin.Mirror
+	users  int // guarded by file.mu
+}
+
+type sharedKey struct {
+	addressSpace any
+	request      pin.Request
+}
+
+func (r *request) pinShared(slot driver.Slot, want pin.Request) (uint64, error) {
+	f, key := r.file, sharedKey{r.task.AddressSpace(), want}
+	p := f.joinShared(key)
+	if p == nil {
+		region, err := f.container.account.Pin(r.task, want)
+		if err != nil {
+			return 0, r.explainFault(want, err)
+		}
+		// No one request owns the pin, so none could settle it later.
+		region.Settle()
+		mirror, err := region.GuardedMirror()
+		if err != nil {
+			region.Release()
+			return 0, err
+		}
+		p = &sharedPin{file: f, key: key, region: region, mirror: mirror, users: 1}
+		f.offerShared(p)
+	}
+	r.hold(holding{slot: slot, shared: p})
+	return p.mirror.Addr(), nil
+}
+
+func (f *File) joinShared(key sharedKey) *sharedPin {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	p := f.shared[key]
+	if p != nil {
+		p.users++
+	}
+	return p
+}
+
+// offerShared may displace a rival's pin, which then serves only its present users.
+func (f *File) offerShared(p *sharedPin) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.shared == nil {
+		f.shared = make(map[sharedKey]*sharedPin)
+	}
+	f.shared[p.key] = p
+}
+
+func (p *sharedPin) leave() {
+	f := p.file
+	f.mu.Lock()
+	p.users--
+	last := p.users == 0
+	if last && f.shared[p.key] == p {
+		delete(f.shared, p.key)
+	}
+	f.mu.Unlock()
+	if last {
+		p.mirror.Close()
+		p.region.Release()
+	}
+}
