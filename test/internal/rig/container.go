@@ -56,6 +56,10 @@ func New(t T, cfg Config, argv ...string) *Container {
 			t.Logf("warnings of sandbox %s:\n%s", c.ID, c.warnings())
 		}
 		c.Delete(t)
+		// runsc keeps a network namespace here, and the host's RDMA mode cannot
+		// change while any is left.
+		for syscall.Unmount(filepath.Join(bundle, "state", "null-netns"), syscall.MNT_DETACH) == nil {
+		}
 	})
 	return c
 }
