@@ -81,7 +81,7 @@ func (r *request) reserve() error {
 		}
 	}
 	if r.verb.Op == abi.OpAttachMulticast {
-		if err := c.take(objects, 1, caps.Objects); err != nil {
+		if err := c.take(objects, 1, c.sandbox.maxObjects()); err != nil {
 			return err
 		}
 		r.afterwards(func() { c.give(objects, 1) })

@@ -51,9 +51,8 @@ func (q *queue) release() {
 type Mapping struct {
 	driver.Mapping
 
-	file     *File
-	queue    *queue
-	inSentry bool
+	file  *File
+	queue *queue
 }
 
 // Map allows a range of the device to be mapped, until the Mapping is closed.
@@ -70,21 +69,14 @@ func (f *File) Map(offset, length uint64) (*Mapping, error) {
 	if q == nil && rules.Queue {
 		return nil, unix.EINVAL
 	}
+	// Whichever host process gets the mapping, gVisor cannot survive its running out.
+	if err := f.container.sandbox.ledger.TakeMapping(); err != nil {
+		if q != nil {
+			q.release()
+		}
+		return nil, f.container.report("mmap", err)
+	}
 	return &Mapping{Mapping: rules, file: f, queue: q}, nil
-}
-
-// AdmitToSentry must succeed before the range is mapped into the Sentry, which has
-// a limited number of mappings. It must not run concurrently with itself or Close.
-func (m *Mapping) AdmitToSentry() error {
-	if m.inSentry {
-		return nil
-	}
-	c := m.file.container
-	if err := c.sandbox.ledger.TakeMapping(); err != nil {
-		return c.report("mmap", err)
-	}
-	m.inSentry = true
-	return nil
 }
 
 // Refuse logs why the range cannot be mapped as asked, and returns errno.
@@ -94,9 +86,7 @@ func (m *Mapping) Refuse(errno unix.Errno, reason string) error {
 
 // Close says that nothing maps the range any more.
 func (m *Mapping) Close() {
-	if m.inSentry {
-		m.file.container.sandbox.ledger.GiveMapping()
-	}
+	m.file.container.sandbox.ledger.GiveMapping()
 	if m.queue != nil {
 		m.queue.release()
 	}

@@ -33,7 +33,8 @@ type Caps struct {
 	// Contexts counts open device files.
 	Contexts uint64
 	EventFDs uint64
-	// Objects counts handles and multicast attachments.
+	// Objects counts handles and multicast attachments. It is lowered to one for
+	// each memoryPerObject of the sandbox's memory limit.
 	Objects uint64
 	// QueueMemory is for rings that a host driver allocates. It is raised to the
 	// sandbox's pin budget if that is larger.
@@ -48,6 +49,11 @@ func (c Caps) withDefaults() Caps {
 		QueueMemory: cmp.Or(c.QueueMemory, 256<<20),
 	}
 }
+
+// memoryPerObject is several times what the largest record takes of the Sentry's heap.
+const memoryPerObject = 4 << 10
+
+func (s *Sandbox) maxObjects() uint64 { return s.Affordable(s.config.Caps.Objects, memoryPerObject) }
 
 type resource int
 
@@ -142,12 +148,13 @@ func (f *File) giveHandle() {
 func (f *File) takeObject(typ abi.Object) error {
 	c, d := f.container, f.deviceCounts
 	s := c.sandbox
+	limit := s.maxObjects()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := f.checkCgroupLimit("hca_object", d.objects, d.limit.Objects); err != nil {
 		return err
 	}
-	if err := c.takeLocked(objects, 1, s.config.Caps.Objects); err != nil {
+	if err := c.takeLocked(objects, 1, limit); err != nil {
 		return err
 	}
 	d.objects++

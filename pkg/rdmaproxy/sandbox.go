@@ -58,6 +58,12 @@ func NewSandbox(config Config) *Sandbox {
 // SetMemoryLimit follows a change of the sandbox's memory limit. Zero means none.
 func (s *Sandbox) SetMemoryLimit(bytes uint64) { s.ledger.SetMemoryLimit(bytes) }
 
+// Affordable lowers a limit on some kind of record to one for each memoryEach
+// bytes of the sandbox's memory limit.
+func (s *Sandbox) Affordable(limit, memoryEach uint64) uint64 {
+	return s.ledger.Affordable(limit, memoryEach)
+}
+
 // Freeze prepares for a checkpoint, which cannot hold a device's state. It fails
 // if a device is in use. Otherwise Container.Open fails with ErrFrozen until
 // thaw is called.

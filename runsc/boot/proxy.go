@@ -2,7 +2,9 @@ package boot
 
 import (
 	"fmt"
+	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -64,9 +66,10 @@ func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
 	p.cgroups.Store(new(memcg.Hierarchy))
 	verbs := rdmaproxy.Config{
 		Pin: pin.Config{
-			Limit:      conf.PinLimit,
-			HostMemory: hostMemory,
-			Room:       func(need uint64) uint64 { return p.cgroups.Load().Room(need) },
+			Limit:       conf.PinLimit,
+			HostMemory:  hostMemory,
+			MaxMapCount: hostMaxMapCount(),
+			Room:        func(need uint64) uint64 { return p.cgroups.Load().Room(need) },
 		},
 		Drivers:    driver.Options{DEVX: conf.DEVX},
 		Registered: p.metrics.observeRegistration,
@@ -76,8 +79,17 @@ func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
 		verbs.Trace = func(line string) { log.Infof("rdmaproxy: %s", line) }
 		cmConf.Observe = traceCM
 	}
-	p.verbs, p.cm = rdmaproxy.NewSandbox(verbs), cm.New(cmConf)
+	p.verbs = rdmaproxy.NewSandbox(verbs)
+	cmConf.Affordable = p.verbs.Affordable
+	p.cm = cm.New(cmConf)
 	return p
+}
+
+// hostMaxMapCount returns vm.max_map_count, or 0 if it cannot be read.
+func hostMaxMapCount() int {
+	text, _ := os.ReadFile("/proc/sys/vm/max_map_count")
+	count, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return count
 }
 
 // declaredMemory returns the memory limit that a pod's annotations state. Nothing

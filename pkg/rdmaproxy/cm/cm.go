@@ -66,6 +66,9 @@ type Limits struct {
 // Config configures a Proxy.
 type Config struct {
 	Limits Limits
+	// Affordable, if set, lowers a limit to one for each memoryEach bytes of the
+	// sandbox's memory.
+	Affordable func(limit, memoryEach uint64) uint64
 	// Observe, if set, is called after each request for a known command.
 	Observe func(container, command string, err error, took time.Duration)
 }
@@ -80,7 +83,8 @@ type Usage struct {
 
 // Proxy holds what the channels of one sandbox share.
 type Proxy struct {
-	observe func(container, command string, err error, took time.Duration)
+	observe    func(container, command string, err error, took time.Duration)
+	affordable func(limit, memoryEach uint64) uint64
 
 	channels, ids, groups, events, backlog quota
 
@@ -97,13 +101,23 @@ type Proxy struct {
 
 // New returns the proxy for a sandbox.
 func New(conf Config) *Proxy {
-	p := &Proxy{observe: conf.Observe, numbers: make(map[uint32]struct{})}
+	p := &Proxy{observe: conf.Observe, affordable: conf.Affordable, numbers: make(map[uint32]struct{})}
 	p.channels.limit = cmp.Or(conf.Limits.Channels, 8192)
 	p.ids.limit = cmp.Or(conf.Limits.IDs, 65536)
 	p.groups.limit = cmp.Or(conf.Limits.Groups, 4096)
 	p.events.limit = cmp.Or(conf.Limits.Events, 65536)
 	p.backlog.limit = cmp.Or(conf.Limits.Backlog, 262144)
 	return p
+}
+
+// memoryPerID is several times what an id takes of the Sentry's heap.
+const memoryPerID = 8 << 10
+
+func (p *Proxy) maxIDs() int {
+	if p.affordable == nil {
+		return p.ids.limit
+	}
+	return int(p.affordable(uint64(p.ids.limit), memoryPerID))
 }
 
 // Usage returns the current counters.
@@ -167,10 +181,13 @@ type quota struct {
 }
 
 // takeUpTo takes as much of n as is left, and returns how much that was.
-func (q *quota) takeUpTo(n int) int {
+func (q *quota) takeUpTo(n int) int { return q.takeBelow(q.limit, n) }
+
+// takeBelow is takeUpTo with a lower limit, which may have been passed already.
+func (q *quota) takeBelow(limit, n int) int {
 	for {
 		used := q.used.Load()
-		got := min(int64(n), int64(q.limit)-used)
+		got := max(0, min(int64(n), int64(limit)-used))
 		if q.used.CompareAndSwap(used, used+got) {
 			return int(got)
 		}

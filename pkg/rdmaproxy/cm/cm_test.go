@@ -435,3 +435,14 @@ func TestHostFDFillsInAddressesAndDescriptors(t *testing.T) {
 	assert.NotZero(t, address)
 	assert.Equal(t, encode(abi.OpMigrateID, args{"id": 7, "fd": 33, "out": 4, "response": address}), got[:n])
 }
+
+func TestIDsFollowTheMemoryLimit(t *testing.T) {
+	w, memory := newWorld(t, Limits{}), uint64(2*memoryPerID)
+	w.proxy.affordable = func(limit, each uint64) uint64 { return min(limit, memory/each) }
+	w.create(w.a)
+	w.create(w.a)
+	require.ErrorIs(t, w.try(w.a, abi.OpCreateID, nil), unix.ENOMEM)
+	memory = memoryPerID
+	require.ErrorIs(t, w.try(w.a, abi.OpCreateID, nil), unix.ENOMEM)
+	assert.Equal(t, 2, w.proxy.Usage().IDs)
+}

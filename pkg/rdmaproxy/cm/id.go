@@ -58,8 +58,8 @@ func (c *Channel) lookup(number uint32) (*id, error) {
 
 // newID enters an id in the tables. It has no host id yet.
 func (c *Channel) newID(op abi.Op) (*id, error) {
-	if !c.proxy.ids.take() {
-		return nil, c.refuse(op, unix.ENOMEM, "the sandbox has %d ids", c.proxy.ids.limit)
+	if limit := c.proxy.maxIDs(); c.proxy.ids.takeBelow(limit, 1) == 0 {
+		return nil, c.refuse(op, unix.ENOMEM, "the sandbox has %d ids", limit)
 	}
 	id := &id{source: source{number: c.proxy.newNumber()}, lost: true}
 	c.ids[id.number] = id

@@ -9,8 +9,10 @@ const (
 	// The host keeps a table entry for each page of each registration, outside
 	// any cgroup. This bounds those tables at about an eighth of the budget.
 	maxOverlap = 64
-	// maxRuns bounds the Sentry's own bookkeeping.
-	maxRuns = 1 << 21
+	// maxRuns bounds the Sentry's own bookkeeping, and so does memoryPerRun in a
+	// small sandbox.
+	maxRuns      = 1 << 21
+	memoryPerRun = 1 << 10
 )
 
 // Config sets up a Ledger.
@@ -95,6 +97,21 @@ func (a *Account) SetMemoryLimit(bytes uint64) {
 	a.memoryLimit = bytes
 }
 
+// Affordable lowers a limit on some kind of record to one for each memoryEach
+// bytes of the sandbox's memory limit, which the Sentry's heap counts against.
+func (l *Ledger) Affordable(limit, memoryEach uint64) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.affordableLocked(limit, memoryEach)
+}
+
+func (l *Ledger) affordableLocked(limit, memoryEach uint64) uint64 {
+	if l.memoryLimit == 0 {
+		return limit
+	}
+	return min(limit, l.memoryLimit/memoryEach)
+}
+
 func (l *Ledger) budgetLocked() uint64 {
 	if l.memoryLimit == 0 {
 		return l.limit.of(l.hostMemory, defaultHostPercent)
@@ -170,9 +187,10 @@ func (a *Account) charge(r *Region) error {
 	a.countLocked(r, 1)
 	sandboxAfter, containerAfter := l.tally.bytes, a.tally.bytes
 	registered, runs, budget := l.tally.allRegistered(), l.runs, l.budgetLocked()
+	allowedRuns := int(l.affordableLocked(maxRuns, memoryPerRun))
 	if (sandboxAfter == sandboxBefore || sandboxAfter <= budget) &&
 		(containerAfter == containerBefore || containerAfter <= a.budgetLocked()) &&
-		registered/maxOverlap <= budget && runs <= maxRuns {
+		registered/maxOverlap <= budget && runs <= allowedRuns {
 		l.tally.peak, a.tally.peak = max(l.tally.peak, sandboxAfter), max(a.tally.peak, containerAfter)
 		a.linkLocked(r)
 		return nil
@@ -181,8 +199,8 @@ func (a *Account) charge(r *Region) error {
 	if err := a.admitLocked(sandboxAfter-sandboxBefore, containerAfter-containerBefore); err != nil {
 		return err
 	}
-	if runs > maxRuns {
-		return &LimitError{ReasonScatter, fmt.Sprintf("pinned memory would lie in %d pieces, and %d are allowed", runs, maxRuns)}
+	if runs > allowedRuns {
+		return &LimitError{ReasonScatter, fmt.Sprintf("pinned memory would lie in %d pieces, and %d are allowed", runs, allowedRuns)}
 	}
 	return overBudget(ReasonOverlap, "the allowance for registering pages again", r.span, registered-r.span, budget*maxOverlap)
 }

@@ -195,9 +195,6 @@ func (m *mapping) mapIntoSentryLocked() (err error) {
 	if err := m.checkUnspentLocked(); err != nil {
 		return unix.EFAULT
 	}
-	if err := m.permit.AdmitToSentry(); err != nil {
-		return err
-	}
 	m.spent = true
 	m.memory, err = unix.Mmap(m.backingFD, int64(m.backing.Start), int(m.backing.Length()), m.prot, unix.MAP_SHARED)
 	return err
