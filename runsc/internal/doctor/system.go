@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/runsc/gvisorbinaries"
+
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/host"
 )
 
 // checkSystem checks what does not depend on a device.
@@ -56,8 +58,6 @@ func (h *Host) checkPrivilege() Finding {
 }
 
 func (h *Host) checkSidecars() []Finding {
-	// The others each serve one optional feature.
-	essential := []*gvisorbinaries.Binary{&gvisorbinaries.GvisorSentry, &gvisorbinaries.GvisorSentryPrewarmer, &gvisorbinaries.ProcUmounter}
 	var findings []Finding
 	for _, binary := range gvisorbinaries.All {
 		path := filepath.Join(h.SidecarDir, binary.Name)
@@ -70,7 +70,7 @@ func (h *Host) checkSidecars() []Finding {
 		default:
 			continue
 		}
-		if slices.Contains(essential, binary) {
+		if slices.Contains(host.EssentialSidecars, binary) {
 			f.Status = Fail
 		}
 		findings = append(findings, f)

@@ -4,7 +4,6 @@ package host
 
 import (
 	"fmt"
-	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"gvisor.dev/gvisor/runsc/cmd"
@@ -27,6 +26,9 @@ func InstallHooks() {
 }
 
 func beforeCreate(runscConf *runsc.Config, spec *specs.Spec) error {
+	if err := checkSidecars(); err != nil {
+		return err
+	}
 	if _, err := config.FromRunsc(runscConf); err != nil || !runscConf.RDMAProxy {
 		return err
 	}
@@ -79,10 +81,4 @@ func adjustDoSpec(runscConf *runsc.Config, spec *specs.Spec) error {
 		runscConf.Network = runsc.NetworkHost
 	}
 	return addHostDevices(conf, host.Description, spec)
-}
-
-// missingSidecars stands in for the download of upstream's sidecars, whose Sentry
-// lacks the proxy.
-func missingSidecars(dir string, names []string) error {
-	return fmt.Errorf("%s lacks %s; install rdmaproxy again, with `make install` or from its package", dir, strings.Join(names, ", "))
 }

@@ -1,0 +1,2 @@
+// Package doctor tests, in the lab, the commands that inspect a host.
+package doctor
