@@ -153,6 +153,8 @@ func (c *Call) checkWhole() error {
 		return errors.New("a short core buffer")
 	case len(c.Data(abi.AttrDriverIn)) < v.MinDriverIn || len(c.Data(abi.AttrDriverOut)) < v.MinDriverOut:
 		return errors.New("a short driver buffer")
+	case v.Command != nil && v.Op == abi.OpGetContext:
+		return errors.New("a command number that newer kernels read as fds")
 	case c.Doorbell && v.Op != abi.OpPostSend && v.Op != abi.OpNotifyCQ:
 		return errors.New("the word that it does not sleep")
 	case v.Op == abi.OpPostSend && c.Param(abi.ParamEntries) != 0:
@@ -168,6 +170,24 @@ func (c *Call) checkWhole() error {
 // keepsAccess reports that the host will not read the access flags.
 func (c *Call) keepsAccess() bool {
 	return c.Verb.Op == abi.OpReregMR && c.Param(abi.ParamFlags)&abi.ReregAccess == 0
+}
+
+// isNoAddress reports that mlx5 reads something else where the table has an address.
+func (c *Call) isNoAddress(at abi.Location) bool {
+	const qpFlagsOffset, flagDCT = 28, 1 << 4
+	switch qpType := c.Param(abi.ParamType); {
+	case c.Verb.Op == abi.OpDriver:
+		// This is an offset into the dma-buf.
+		return c.hasParam(abi.ParamBufferFD)
+	case c.Verb.Op != abi.OpCreateQP || c.Verb.Attrs[at.Attr].ID != abi.AttrDriverIn:
+		return false
+	case c.hasParam(abi.ParamIndTable) || c.Param(abi.ParamCompMask)&abi.QPCompMaskIndTable != 0:
+		// This is another struct.
+		return qpType == abi.QPTypeRawPacket
+	default:
+		// This is a DC target's key.
+		return qpType == abi.QPTypeDriver && at.Field.Name == "sq_buf_addr" && c.data[at.Attr][qpFlagsOffset]&flagDCT != 0
+	}
 }
 
 func isHostMemory(addr uint64) bool {

@@ -29,10 +29,10 @@ type object struct {
 	typ   abi.Object
 	uses  []*object
 	users int
-	// frames are those that the device can reach through the object.
-	frames   []uint64
-	writable bool
-	groups   map[string]bool
+	// These are the frames that the device can reach through the object.
+	region, buffers []uint64
+	writable        bool
+	groups          map[string]bool
 }
 
 // Ioctl implements rdmaproxy.Host.Ioctl.
@@ -70,7 +70,7 @@ func (h *Host) Frames(handle uint64) []uint64 {
 	h.w.mu.Lock()
 	defer h.w.mu.Unlock()
 	if o := h.objects[uint32(handle)]; o != nil {
-		return slices.Clone(o.frames)
+		return slices.Concat(o.region, o.buffers)
 	}
 	return nil
 }
@@ -106,7 +106,7 @@ func (h *Host) runLocked(c *Call) error {
 	switch {
 	case at.Field == nil:
 	case at.Field.Kind == abi.NewHandle:
-		created, err = h.createLocked(c, &object{typ: at.Field.Object, uses: uses, frames: buffers})
+		created, err = h.createLocked(c, &object{typ: at.Field.Object, uses: uses, buffers: buffers})
 	case subject == nil:
 	case at.Field.Kind == abi.ChangedHandle:
 		err = h.changeLocked(c, subject, buffers)
@@ -126,7 +126,7 @@ func (h *Host) runLocked(c *Call) error {
 func (h *Host) checkAddressesLocked(c *Call) (frames []uint64) {
 	for at := range c.inputs() {
 		addr := c.get(at)
-		if at.Field.Kind != abi.Address || addr == 0 {
+		if at.Field.Kind != abi.Address || addr == 0 || c.isNoAddress(at) {
 			continue
 		}
 		if !isHostMemory(addr) {
@@ -202,17 +202,17 @@ func (h *Host) lookupLocked(handle uint64, typ abi.Object) (*object, error) {
 }
 
 func (h *Host) createLocked(c *Call, o *object) (uint64, error) {
-	if c.hasParam(abi.ParamStart) {
-		if c.hasParam(abi.ParamBufferFD) && c.Verb.Op == abi.OpRegMR {
-			return 0, unix.EINVAL
-		}
+	switch hasStart, hasFD := c.hasParam(abi.ParamStart), c.hasParam(abi.ParamBufferFD); {
+	case hasStart && hasFD && c.Verb.Op == abi.OpRegMR:
+		return 0, unix.EINVAL
+	case hasStart && !hasFD:
 		region, err := h.regionLocked(c)
 		if err != nil {
 			return 0, err
 		}
-		o.frames, o.writable = append(o.frames, region...), c.Param(abi.ParamAccess)&abi.AccessWritable != 0
+		o.region, o.writable = region, c.Param(abi.ParamAccess)&abi.AccessWritable != 0
 	}
-	h.pinLocked(c, o.frames)
+	h.countLocked(o.region, o.buffers, 1)
 	for _, used := range o.uses {
 		used.users++
 	}
@@ -254,18 +254,18 @@ func (h *Host) changeLocked(c *Call, o *object, buffers []uint64) error {
 		if err != nil {
 			return err
 		}
-		h.pinLocked(c, region)
-		h.unpinLocked(o.frames)
-		o.frames, o.writable = region, c.Param(abi.ParamAccess)&abi.AccessWritable != 0
+		h.countLocked(region, nil, 1)
+		h.countLocked(o.region, nil, -1)
+		o.region, o.writable = region, c.Param(abi.ParamAccess)&abi.AccessWritable != 0
 	case op == abi.OpReregMR:
-		if !c.keepsAccess() && c.Param(abi.ParamAccess)&abi.AccessWritable != 0 && !o.writable && len(o.frames) > 0 {
+		if !c.keepsAccess() && c.Param(abi.ParamAccess)&abi.AccessWritable != 0 && !o.writable && len(o.region) > 0 {
 			h.w.violateLocked("the device may now write to pages that were pinned for reading")
 		}
 	case len(buffers) > 0:
 		// Which buffers a resized queue keeps is the driver's affair.
-		h.pinLocked(c, buffers)
-		h.unpinLocked(slices.Concat(buffers, o.frames))
-		o.frames = nil
+		h.countLocked(nil, buffers, 1)
+		h.countLocked(nil, slices.Concat(buffers, o.buffers), -1)
+		o.buffers = nil
 	}
 	return nil
 }
@@ -289,23 +289,23 @@ func (h *Host) destroyLocked(handle uint32) {
 	for _, used := range o.uses {
 		used.users--
 	}
-	h.unpinLocked(o.frames)
+	h.countLocked(o.region, o.buffers, -1)
 	delete(h.objects, handle)
 	i, _ := slices.BinarySearch(h.freed, handle)
 	h.freed = slices.Insert(h.freed, i, handle)
 }
 
-func (h *Host) pinLocked(c *Call, frames []uint64) {
-	for _, n := range frames {
+// countLocked takes or drops the host's references to frames.
+func (h *Host) countLocked(region, buffers []uint64, delta int) {
+	for i, n := range slices.Concat(region, buffers) {
 		f := &h.w.store.frames[n]
-		if f.hostPins++; f.hostPins > f.pins {
-			h.w.violateLocked("the host got %v, with frame %d, which the proxy has not pinned for it", c.Verb, n)
+		if i < len(region) {
+			f.regions += delta
+		} else {
+			f.buffers += delta
 		}
-	}
-}
-
-func (h *Host) unpinLocked(frames []uint64) {
-	for _, n := range frames {
-		h.w.store.frames[n].hostPins--
+		if delta > 0 && f.lacksPins() {
+			h.w.violateLocked("the host got frame %d, which the proxy has not pinned for it", n)
+		}
 	}
 }

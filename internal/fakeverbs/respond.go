@@ -2,6 +2,7 @@ package fakeverbs
 
 import (
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
@@ -10,9 +11,14 @@ import (
 const (
 	// Key is the host's answer in every abi.Secret of four bytes.
 	Key = 0x5ec2e75e
+	// Vectors is the device's number of completion vectors.
+	Vectors = 7
 	// RingSize is the size of each ring that the host allocates.
 	RingSize = 16 << 10
 )
+
+// deviceLimits starts the answer to QUERY_DEVICE, and makes each limit 32.
+var deviceLimits = slices.Repeat([]byte{32, 0, 0, 0}, 44)
 
 // respondLocked fills the outputs of a request that succeeded.
 func (h *Host) respondLocked(c *Call, handle uint64) {
@@ -26,6 +32,9 @@ func (h *Host) respondLocked(c *Call, handle uint64) {
 			data = data[:max(len(data), copiedSize(attr))]
 			if attr.Layout != nil {
 				clear(data[:min(len(data), attr.Layout.Size)])
+			}
+			if c.Verb.Op == abi.OpQueryDevice && i == abi.IndexCoreOut {
+				copy(data, deviceLimits)
 			}
 			wire := abi.ParseWireAttr(c.entries[i])
 			wire.Flags |= abi.FlagValidOutput
@@ -52,6 +61,8 @@ func (h *Host) fillLocked(c *Call, attr *abi.Attr, field *abi.Field, data []byte
 		for i := range field.In(data) {
 			field.In(data)[i] = math.MaxUint8
 		}
+	case field.Param == abi.ParamVectors:
+		field.Put(data, Vectors)
 	case field.Param == abi.ParamQPN:
 		field.Put(data, h.nextLocked())
 	case field.Kind == abi.Secret && field.Size == 4:

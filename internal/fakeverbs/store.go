@@ -37,9 +37,13 @@ type store struct {
 }
 
 type frame struct {
-	// These count the references of address spaces, of the proxy and of the host.
-	maps, pins, hostPins int
+	// These count the references of address spaces and of the proxy.
+	maps, pins int
+	// These count the host's. Each region has a pin of its own, but buffers may share one.
+	regions, buffers int
 }
+
+func (f *frame) lacksPins() bool { return f.pins < max(f.regions, min(f.buffers, 1)) }
 
 func newStore(w *World) (*store, error) {
 	s := &store{w: w, name: fmt.Sprintf("fakeverbs-%d-store", stores.Add(1))}
@@ -102,7 +106,7 @@ func (s *store) Unpin(offset, length uint64) {
 			continue
 		}
 		s.pins--
-		if f.pins--; f.pins < f.hostPins {
+		if f.pins--; f.lacksPins() {
 			s.w.violateLocked("frame %d was unpinned while the host can reach it", n)
 		}
 		if f.pins == 0 {

@@ -46,6 +46,7 @@ type World struct {
 	Task      *Task
 
 	options driver.Options
+	leaky   bool
 	hook    atomic.Pointer[Hook]
 
 	// mu guards all the state of the fakes. No hook or proxy code runs under it.
@@ -89,6 +90,10 @@ func New(tb testing.TB, config rdmaproxy.Config) *World {
 	})
 	return w
 }
+
+// ExpectLeaks says that the host has kept objects, so that the books cannot balance.
+// Every other promise is still checked.
+func (w *World) ExpectLeaks() { w.leaky = true }
 
 // SetHook replaces the hook. Nil removes it.
 func (w *World) SetHook(hook Hook) { w.hook.Store(&hook) }
@@ -162,7 +167,7 @@ func (w *World) Check() error {
 	h := w.Holdings()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if h.Objects != h.HostObjects || h.EventFDs != h.HostEventFDs || h.EventFDs != h.TaskEventFDs ||
+	if (h.Objects != h.HostObjects && !w.leaky) || h.EventFDs != h.HostEventFDs || h.EventFDs != h.TaskEventFDs ||
 		h.Pins*pageSize != h.Regions+h.Queues || h.Locked != h.Regions+h.Queues || h.Pinned != w.store.pinnedFrames*pageSize {
 		w.violateLocked("the books disagree: %+v", h)
 	}
@@ -185,7 +190,7 @@ func (w *World) Drain() error {
 		task.closeEventFDs()
 	}
 	err := w.Check()
-	if h := w.Holdings(); h != (Holdings{}) {
+	if h := w.Holdings(); h != (Holdings{}) && !w.leaky {
 		err = errors.Join(err, fmt.Errorf("left behind: %+v", h))
 	}
 	return err

@@ -40,6 +40,7 @@ type Client struct {
 
 	file   File
 	shared map[abi.Object]uint64
+	rings  uint64
 }
 
 // NewClient returns a client of a file that was just opened.
@@ -74,12 +75,16 @@ func (c *Client) Request(name string, encoding Encoding) *Request {
 	panic(fmt.Sprintf("no verb %s comes as %v", name, encoding))
 }
 
-// GetContext must precede most verbs.
+// GetContext must precede most verbs. Like libibverbs, it also opens a file of
+// events and queries the device.
 func (c *Client) GetContext() error {
-	m, err := c.Do(c.Valid(Form{c.first(func(v *abi.Verb) bool { return v.Op == abi.OpGetContext }), InvokeWrite}))
-	if err == nil {
-		c.shared[abi.ObjectAsyncEvent], _ = m.Created()
+	_, err := c.Do(c.Valid(Form{c.Table.Method(abi.ObjectDevice, abi.MethodGetContext), Method}))
+	if err != nil {
+		return err
 	}
+	c.Shared(abi.ObjectAsyncEvent)
+	query, _ := c.Table.Command(abi.CommandQueryDevice)
+	_, err = c.Do(c.Valid(Form{query, InvokeWrite}))
 	return err
 }
 
@@ -96,12 +101,13 @@ func (c *Client) Shared(object abi.Object) uint64 {
 
 // Create returns a new object, or Missing.
 func (c *Client) Create(object abi.Object) uint64 {
-	verb := c.first(func(v *abi.Verb) bool { return creates(v, object) })
-	if verb == nil {
+	verbs := c.Table.Verbs()
+	i := slices.IndexFunc(verbs, func(v *abi.Verb) bool { return v.Refusal == "" && creates(v, object) })
+	if i < 0 {
 		return Missing
 	}
-	form := Form{verb, InvokeWrite}
-	if verb.Command == nil {
+	form := Form{verbs[i], InvokeWrite}
+	if form.Verb.Command == nil {
 		form.Encoding = Method
 	}
 	m, err := c.Do(c.Valid(form))
@@ -110,14 +116,6 @@ func (c *Client) Create(object abi.Object) uint64 {
 	}
 	id, _ := m.Created()
 	return id
-}
-
-func (c *Client) first(match func(*abi.Verb) bool) *abi.Verb {
-	verbs := c.Table.Verbs()
-	if i := slices.IndexFunc(verbs, func(v *abi.Verb) bool { return v.Refusal == "" && match(v) }); i >= 0 {
-		return verbs[i]
-	}
-	return nil
 }
 
 func creates(v *abi.Verb, object abi.Object) bool {

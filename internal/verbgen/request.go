@@ -106,7 +106,12 @@ func usualSize(attr *abi.Attr) int {
 	case attr.Form == abi.Reference:
 		return abi.InlineSize
 	case attr.Layout != nil:
-		return attr.Layout.Size
+		// A member may lie in an array that follows the struct.
+		size := attr.Layout.Size
+		for _, field := range attr.Fields {
+			size = max(size, (field.Offset+field.Size+3)&^3)
+		}
+		return size
 	}
 	return max(attr.Min, min(attr.Max, roomy))
 }

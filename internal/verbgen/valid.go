@@ -27,7 +27,8 @@ var (
 	namedValues = map[string]uint64{
 		"port_num": 1, "query_port_port_num": 1, "query_port_speed_port_num": 1, "query_gid_entry_port": 1,
 		"query_gid_table_entry_size": 32, "info_object_id": uint64(abi.ObjectPD), "mw_type": 1, "qp_state": 1,
-		"wqe_size": sendWRSize,
+		"wqe_size": sendWRSize, "cqe_size": 64, "sq_wqe_count": queueDepth, "rq_wqe_count": queueDepth, "rq_wqe_shift": 4,
+		"ncounters_data": 1, "data[0].ncounters": 1,
 	}
 	// unusualInputs choose another kind of object than the plain one.
 	unusualInputs = []string{
@@ -49,6 +50,7 @@ func (c *Client) Valid(form Form) *Request {
 		}
 	}
 	c.fillForOp(r)
+	c.fillForDriver(r)
 	return r
 }
 
@@ -106,6 +108,8 @@ func (c *Client) fillForOp(r *Request) {
 	switch r.Verb.Op {
 	case abi.OpCreateQP:
 		r.SetParam(abi.ParamType, abi.QPTypeUD)
+	case abi.OpResizeCQ:
+		r.SetParam(abi.ParamEntries, 4*queueDepth)
 	case abi.OpModifyQP:
 		r.SetParam(abi.ParamAttrMask, toInit)
 	case abi.OpModifySRQ:

@@ -20,15 +20,13 @@ func (r *request) copyOut(succeeded bool) error {
 		}
 		// The host flags a driver's output whether or not the driver wrote to it.
 		unwritten := attr.ID == abi.AttrDriverOut && bytes.Equal(a.host, a.input)
-		if !a.unwanted && !unwritten {
-			if err := r.task.CopyOut(a.addr, a.host); err != nil {
+		if wanted := a.host[:a.length-a.padding]; len(wanted) > 0 && !unwritten {
+			if err := r.task.CopyOut(a.addr, wanted); err != nil {
 				return err
 			}
 		}
-		if r.wire != nil {
-			wire := abi.ParseWireAttr(r.wire[a.wireAt:])
-			wire.Flags |= abi.FlagValidOutput
-			wire.Put(r.wire[a.wireAt:])
+		if r.wire != nil && !a.invented {
+			flagAsFilled(r.wire[a.wireAt:])
 			wireChanged = true
 		}
 	}
@@ -43,6 +41,12 @@ func (r *request) copyOut(succeeded bool) error {
 		return r.task.CopyOut(r.wireAddr, r.wire)
 	}
 	return nil
+}
+
+func flagAsFilled(entry []byte) {
+	wire := abi.ParseWireAttr(entry)
+	wire.Flags |= abi.FlagValidOutput
+	wire.Put(entry)
 }
 
 // finishField readies one field for the sandbox. It reports whether that changed

@@ -113,6 +113,9 @@ func (r *request) unwrapCommand() error {
 	if command.Refusal != "" {
 		return driver.Unsupported("%s", command.Refusal)
 	}
+	if command.Command.Extended() {
+		return r.padExtended()
+	}
 	// libibverbs probes for INVOKE_WRITE with no buffers, and expects this.
 	if r.args[abi.IndexCoreIn].length < command.Command.MinRequest || r.args[abi.IndexCoreOut].length < command.Command.MinResponse {
 		return unix.ENOSPC

@@ -82,27 +82,41 @@ func (r *request) decodeExtendedWrite(w written, header abi.WriteHeader) error {
 	if w.count < headers {
 		return unix.EINVAL
 	}
-	command, ex := r.verb.Command, abi.ParseExtendedHeader(w.prefix[abi.WriteHeaderSize:])
+	ex := abi.ParseExtendedHeader(w.prefix[abi.WriteHeaderSize:])
 	coreIn, driverIn := int(header.InWords)*8, int(ex.DriverInWords)*8
 	coreOut, driverOut := int(header.OutWords)*8, int(ex.DriverOutWords)*8
-	switch {
-	case uint64(headers+coreIn+driverIn) != w.count:
+	if uint64(headers+coreIn+driverIn) != w.count || ex.Reserved != 0 || (ex.Response != 0) != (coreOut+driverOut != 0) {
 		return unix.EINVAL
-	case coreIn < command.MinRequest:
-		return unix.ENOSPC
-	case ex.Reserved != 0 || (ex.Response != 0) != (coreOut+driverOut != 0):
-		return unix.EINVAL
-	case ex.Response != 0 && coreOut < command.MinResponse:
-		return unix.ENOSPC
-	}
-	if ex.Response == 0 {
-		// Linux runs such a command, and drops its response. INVOKE_WRITE needs a buffer.
-		coreOut = command.MinResponse
-		r.args[abi.IndexCoreOut].unwanted = true
 	}
 	r.placeOutputs(ex.Response, coreOut, driverOut)
-	return r.placeInputs(w, headers, coreIn, driverIn)
+	if err := r.placeInputs(w, headers, coreIn, driverIn); err != nil {
+		return err
+	}
+	return r.padExtended()
 }
+
+// padExtended fills up an extended command's short buffers. Linux reads what a
+// request lacks as zeros, and drops what a response has no room for, but the
+// proxy must see every handle.
+func (r *request) padExtended() error {
+	command, in, out := r.verb.Command, &r.args[abi.IndexCoreIn], &r.args[abi.IndexCoreOut]
+	if in.length < command.MinRequest {
+		if command.HasTail {
+			return unix.ENOSPC
+		}
+		in.padTo(command.MinRequest)
+		if in.loaded {
+			in.input = append(r.alloc(in.length)[:0], in.input...)[:in.length]
+		}
+	}
+	if out.length < command.MinResponse {
+		out.invented = !out.present
+		out.padTo(command.MinResponse)
+	}
+	return nil
+}
+
+func (a *arg) padTo(length int) { a.present, a.length, a.padding = true, length, length-a.length }
 
 func (r *request) placeInputs(w written, start, core, private int) error {
 	if max(core, private) > abi.MaxLength {

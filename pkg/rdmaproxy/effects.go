@@ -76,6 +76,9 @@ func (r *request) reserve() error {
 			e := r.ensureEffects()
 			e.subject, e.unborn = &object{typ: at.Field.Object}, true
 			e.subject.mu.Lock()
+			if at.Field.Object == abi.ObjectMW {
+				r.hold(holding{release: f.addWindow()})
+			}
 		case abi.ChangedHandle, abi.DestroyedHandle:
 			r.lockSubject(at)
 		}
@@ -164,7 +167,15 @@ func (r *request) commitMulticast() {
 
 func (r *request) installFD(at abi.Location) error {
 	c := r.file.container
-	fd, remove, err := r.task.InstallEvents(int32(r.answered(at)), func() { c.give(eventFDs, 1) })
+	hostFD, closed := r.answered(at), func() { c.give(eventFDs, 1) }
+	if r.isContextCommand() {
+		var err error
+		if hostFD, err = r.file.newAsyncEventsOnHost(); err != nil {
+			closed()
+			return err
+		}
+	}
+	fd, remove, err := r.task.InstallEvents(int32(hostFD), closed)
 	if err != nil {
 		return err
 	}

@@ -27,6 +27,11 @@ type File struct {
 	shutdownOnce sync.Once
 	hasContext   atomic.Bool
 
+	// moving is read-locked while a region moves to other pages, and keeps windows
+	// from growing meanwhile.
+	moving  sync.RWMutex
+	windows atomic.Int64
+
 	// mu is held only to read or change the maps. Doorbells never take it.
 	mu      sync.Mutex
 	objects map[uint32]*object       // guarded by mu

@@ -2,9 +2,11 @@ package rdmaproxy_test
 
 import (
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/internal/fakeverbs"
 	"github.com/rdmaproxy/rdmaproxy/internal/verbgen"
@@ -42,6 +44,13 @@ func forEachDriver(t *testing.T, test func(t *testing.T, d *driver.Driver)) {
 	for _, d := range driver.All() {
 		t.Run(d.Name, func(t *testing.T) { test(t, d) })
 	}
+}
+
+// concernsDriver reports whether a verb has values of a driver's, or may change what a driver pins.
+func concernsDriver(verb *abi.Verb) bool {
+	subject := verb.Locate(abi.ParamSubject).Field
+	return slices.ContainsFunc(verb.Attrs, func(a abi.Attr) bool { return a.ID >= abi.DriverNamespace && len(a.Fields) > 0 }) ||
+		(subject != nil && slices.Contains([]abi.Object{abi.ObjectCQ, abi.ObjectQP, abi.ObjectSRQ, abi.ObjectWQ}, subject.Object))
 }
 
 // formsOf returns every encoding of every verb that does op.
@@ -87,4 +96,53 @@ func destroy(c *fakeverbs.Client, object abi.Object, handle uint64) *verbgen.Req
 		r.Add(&r.Verb.Attrs[i])
 	}
 	return r.SetParam(abi.ParamSubject, handle)
+}
+
+// moving makes a re-registration move its region, and leaves other requests alone.
+func moving(r *verbgen.Request) *verbgen.Request {
+	if r.Verb.Op == abi.OpReregMR {
+		r.SetParam(abi.ParamFlags, abi.ReregTranslation|abi.ReregAccess)
+	}
+	return r
+}
+
+// atStep runs act at the nth step from now, counting from zero. It is for one thread.
+func atStep(w *fakeverbs.World, n int, act func(fakeverbs.Step) error) {
+	w.SetHook(func(step fakeverbs.Step, _ *fakeverbs.Call) error {
+		if n--; n == -1 {
+			return act(step)
+		}
+		return nil
+	})
+}
+
+// faults holds an error that each step can meet.
+var faults = map[fakeverbs.Step]error{
+	fakeverbs.CopyIn: unix.EFAULT, fakeverbs.CopyOut: unix.EFAULT, fakeverbs.Pin: unix.EINTR,
+	fakeverbs.BorrowFD: unix.ENFILE, fakeverbs.InstallFD: unix.EMFILE, fakeverbs.HostCall: unix.ENODEV,
+}
+
+func failOnce(w *fakeverbs.World, n int) {
+	atStep(w, n, func(step fakeverbs.Step) error { return faults[step] })
+}
+
+// stepsOf sends a request, and returns the steps that it took.
+func stepsOf(w *fakeverbs.World, c *fakeverbs.Client, r *verbgen.Request) (steps []fakeverbs.Step, err error) {
+	w.SetHook(func(step fakeverbs.Step, _ *fakeverbs.Call) error {
+		steps = append(steps, step)
+		return nil
+	})
+	defer w.SetHook(nil)
+	err = try(c, r)
+	return steps, err
+}
+
+// onHostCall lets a test look at, or fail, each request that reaches the host.
+func onHostCall(w *fakeverbs.World, look func(*fakeverbs.Call) error) {
+	w.SetHook(func(step fakeverbs.Step, call *fakeverbs.Call) error {
+		if step == fakeverbs.HostCall {
+			return look(call)
+		}
+		return nil
+	})
 }

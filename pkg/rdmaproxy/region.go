@@ -47,7 +47,22 @@ func (r *request) translateReregistration() error {
 	if flags&abi.ReregAccess == 0 && r.subject.pinned() == nil {
 		return driver.Unsupported("a region of device memory can move to host memory only with new access flags")
 	}
+	// The host may replace the region, and reports success even if a bound window
+	// keeps the old one alive. Its pages could then never be released.
+	r.file.moving.RLock()
+	r.afterwards(r.file.moving.RUnlock)
+	if r.file.windows.Load() > 0 {
+		return driver.Unsupported("a region cannot move to other pages while its context has a memory window")
+	}
 	return r.mirrorRegion(access)
+}
+
+// addWindow counts a memory window, from before the host has it.
+func (f *File) addWindow() (remove func()) {
+	f.moving.Lock()
+	defer f.moving.Unlock()
+	f.windows.Add(1)
+	return func() { f.windows.Add(-1) }
 }
 
 func (r *request) offsetsAgree() bool {

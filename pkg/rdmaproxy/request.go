@@ -41,10 +41,11 @@ type arg struct {
 	present bool
 	// loaded says that input holds the sandbox's bytes.
 	loaded bool
-	// unwanted marks an output that is not copied to the sandbox.
-	unwanted       bool
+	// invented marks an output that the sandbox did not ask for.
+	invented       bool
 	flags, element uint16
-	length         int
+	// length includes padding, which the host gets and the sandbox does not have.
+	length, padding int
 	// addr is where the bytes are in the sandbox, unless they are inline.
 	addr uint64
 	// wireAt and messageAt locate the attribute in request.wire and request.message.

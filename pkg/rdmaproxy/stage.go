@@ -76,6 +76,9 @@ func (r *request) stageAttr(attr *abi.Attr, a *arg, at int) {
 }
 
 func (r *request) callHost() error {
+	if r.isContextCommand() {
+		return r.getContextByMethod()
+	}
 	op := r.verb.Op
 	err := r.file.host.Ioctl(r.message, op == abi.OpPostSend || op == abi.OpNotifyCQ)
 	// The message points to buffers that only r keeps alive.

@@ -70,12 +70,13 @@ func teardownRank(typ abi.Object) int {
 func (f *File) tearDown(o *object) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	// EIO means that the device is gone, and has taken its objects with it.
-	if err := f.destroyOnHost(o); err != nil && !errors.Is(err, unix.EIO) {
-		return false
+	err := f.destroyOnHost(o)
+	// A device that is gone has taken its objects with it.
+	destroyed := err == nil || (errors.Is(err, unix.EIO) && f.deviceIsGone())
+	if destroyed {
+		f.forget(o)
 	}
-	f.forget(o)
-	return true
+	return destroyed
 }
 
 // abandon leaves an object to the closing of the host's file. Its pages stay
@@ -91,40 +92,4 @@ func (f *File) abandon(o *object) {
 		return h.pages() != nil
 	})
 	f.forget(o)
-}
-
-// destroyOnHost destroys the object of a locked record.
-func (f *File) destroyOnHost(o *object) error {
-	for g := range o.groups {
-		f.detachOnHost(g)
-	}
-	r := newRequest(f, nil)
-	defer r.free()
-	if r.verb = f.table.Destructor(o.typ); r.verb == nil {
-		return unix.EOPNOTSUPP
-	}
-	for i, attr := range r.verb.Attrs {
-		if attr.Form == abi.Output && attr.Required {
-			r.args[i].place(0, attr.Min)
-		}
-	}
-	handle := &r.args[r.verb.Locate(abi.ParamSubject).Attr]
-	handle.supply(abi.ByteOrder.AppendUint64(nil, uint64(o.handle)))
-	handle.length = 0
-	r.stage()
-	return r.callHost()
-}
-
-// detachOnHost leaves a multicast group. If that fails, so does destroying the
-// queue pair.
-func (f *File) detachOnHost(g group) {
-	verb, _ := f.table.Command(abi.CommandDetachMulticast)
-	r := newRequest(f, nil)
-	defer r.free()
-	r.setCommand(verb)
-	input := r.alloc(verb.Command.MinRequest)
-	copy(input, g[:])
-	r.args[abi.IndexCoreIn].supply(input)
-	r.stage()
-	_ = r.callHost()
 }

@@ -46,7 +46,7 @@ func (r *request) load(i int) error {
 	}
 	if !a.loaded {
 		a.input = r.alloc(a.length)
-		if err := r.task.CopyIn(a.addr, a.input); err != nil {
+		if err := r.task.CopyIn(a.addr, a.input[:a.length-a.padding]); err != nil {
 			return err
 		}
 		a.loaded = true

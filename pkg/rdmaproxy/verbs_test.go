@@ -36,3 +36,23 @@ func TestEveryVerbInEveryEncoding(t *testing.T) {
 		}
 	})
 }
+
+func TestEverySpoiledRequestKeepsThePromises(t *testing.T) {
+	sent := 0
+	forEachTrial(t, everyVerb, func(tr *trial) {
+		c, _ := tr.begin()
+		for _, spoiler := range verbgen.Spoilers(tr.form) {
+			if tr.form.Verb.Op == abi.OpGetContext {
+				c, _ = tr.begin()
+			}
+			r := moving(c.Valid(tr.form))
+			spoiler.Apply(c.Client, r)
+			if err := try(c, r); err != nil {
+				assert.IsType(tr.t, unix.EINVAL, err, "%v, %v", tr.form, spoiler)
+			}
+			assert.NoError(tr.t, tr.w.Check(), "%v, %v", tr.form, spoiler)
+			sent++
+		}
+	})
+	t.Logf("%d spoiled requests", sent)
+}

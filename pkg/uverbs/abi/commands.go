@@ -15,8 +15,8 @@ func commands() []Verb {
 func deviceCommands() []Verb {
 	return []Verb{
 		command(0, "GET_CONTEXT", OpGetContext, layout("get_context", response),
-			layout("get_context_resp", U32("async_fd").Is(NewFD), U32("num_comp_vectors"))).withDriverData(),
-		command(1, "QUERY_DEVICE", OpQueryDevice, layout("query_device", response), queryDeviceResp),
+			layout("get_context_resp", U32("async_fd").Is(NewFD), U32("num_comp_vectors").As(ParamVectors))).withDriverData(),
+		command(CommandQueryDevice, "QUERY_DEVICE", OpQueryDevice, layout("query_device", response), queryDeviceResp),
 		extended(1, "QUERY_DEVICE", OpQueryDevice, layout("ex_query_device", noExtensions(unix.EINVAL), reserved32),
 			exQueryDeviceResp).responseThrough("response_length"),
 		command(2, "QUERY_PORT", OpQueryPort, layout("query_port", response, U8("port_num"), Bytes("reserved", 7)),
@@ -100,7 +100,7 @@ func qpCommands() []Verb {
 			layout("ex_modify_qp_resp", U32("comp_mask"), U32("response_length"))).requestThrough("base.reserved"),
 		command(27, "DESTROY_QP", OpDestroy, layout("destroy_qp", response, destroyed("qp_handle", ObjectQP), reserved32),
 			destroyQPResp),
-		command(28, "POST_SEND", OpPostSend, post("post_send", qpHandle), layout("post_send_resp", U32("bad_wr"))),
+		command(28, "POST_SEND", OpPostSend, post("post_send", qpHandle), layout("post_send_resp", U32("bad_wr"))).withTail(),
 		command(29, "POST_RECV", OpPostRecv, post("post_recv", qpHandle),
 			layout("post_recv_resp", U32("bad_wr"))).refused(postsThroughRings),
 		command(36, "POST_SRQ_RECV", OpPostRecv, post("post_srq_recv", srqHandle),
@@ -161,6 +161,7 @@ func steeringCommands() []Verb {
 
 // Commands that the proxy knows by number.
 const (
+	CommandQueryDevice     = 1
 	CommandDestroyCQ       = 20
 	CommandDetachMulticast = 31
 )
@@ -203,7 +204,10 @@ func extended(number uint32, name string, op Op, request, reply *Struct) Verb {
 
 func (v Verb) withDriverData() Verb { v.Command.HasDriverData = true; return v }
 
-func (v Verb) withTail() Verb { v.Attrs[IndexCoreIn].Max = MaxLength; return v }
+func (v Verb) withTail() Verb {
+	v.Attrs[IndexCoreIn].Max, v.Command.HasTail = MaxLength, true
+	return v
+}
 
 func (v Verb) refused(reason string) Verb { v.Refusal = reason; return v }
 

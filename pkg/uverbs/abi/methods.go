@@ -2,8 +2,14 @@ package abi
 
 import "slices"
 
-// MethodInvokeWrite is the method of ObjectDevice that carries a write command.
-const MethodInvokeWrite = 0
+// Methods that the proxy knows by number.
+const (
+	// MethodInvokeWrite carries a write command. It and MethodGetContext belong to ObjectDevice.
+	MethodInvokeWrite = 0
+	MethodGetContext  = 3
+	// MethodAllocAsyncEvents belongs to ObjectAsyncEvent.
+	MethodAllocAsyncEvents = 0
+)
 
 const ownQueueBuffers = "no supported provider passes a queue's memory in a core attribute"
 
@@ -29,8 +35,8 @@ func deviceMethods() []Verb {
 			OutBytes(2, "HANDLES_LIST", 4, MaxLength).Optional()),
 		method(ObjectDevice, 2, "QUERY_PORT", OpQueryPort, "QUERY_PORT_",
 			In(0, "PORT_NUM", u64), OutStruct(1, "RESP", layout("query_port_resp_ex", Skip(48)))),
-		method(ObjectDevice, 3, "GET_CONTEXT", OpGetContext, "GET_CONTEXT_",
-			Out(0, "NUM_COMP_VECTORS", u32).Optional(), Out(1, "CORE_SUPPORT", u64).Optional(),
+		method(ObjectDevice, MethodGetContext, "GET_CONTEXT", OpGetContext, "GET_CONTEXT_",
+			Out(0, "NUM_COMP_VECTORS", u32.As(ParamVectors)).Optional(), Out(1, "CORE_SUPPORT", u64).Optional(),
 			Refused(2, "FD_ARR", "capability fds grant rights over the whole device")).withUHW(),
 		method(ObjectDevice, 4, "QUERY_CONTEXT", OpQueryContext, "QUERY_CONTEXT_",
 			Out(0, "NUM_COMP_VECTORS", u32).Optional(), Out(1, "CORE_SUPPORT", u64).Optional()),
@@ -42,7 +48,7 @@ func deviceMethods() []Verb {
 			OutStruct(3, "RESP_ENTRY", layout("gid_entry", Skip(32)))),
 		method(ObjectDevice, 7, "QUERY_PORT_SPEED", OpQueryPort, "QUERY_PORT_SPEED_",
 			In(0, "PORT_NUM", u64), Out(1, "RESP", u64)),
-		method(ObjectAsyncEvent, 0, "ASYNC_EVENT_ALLOC", OpCreateEvents, "ASYNC_EVENT_ALLOC_",
+		method(ObjectAsyncEvent, MethodAllocAsyncEvents, "ASYNC_EVENT_ALLOC", OpCreateEvents, "ASYNC_EVENT_ALLOC_",
 			Ref(0, "FD_HANDLE", u64.Is(NewFD))),
 	}
 }

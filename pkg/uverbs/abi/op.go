@@ -104,6 +104,8 @@ const (
 	ParamIndTable
 	ParamSourceQPN
 	ParamQKey
+	// ParamVectors is the number of a new context's completion vectors.
+	ParamVectors
 	// ParamQPN is the number of a new queue pair.
 	ParamQPN
 

@@ -39,11 +39,13 @@ type Verb struct {
 type Command struct {
 	// Number includes CommandExtended.
 	Number uint32
-	// MinRequest and MinResponse are the shortest buffers that the kernel takes.
+	// MinRequest and MinResponse are the shortest buffers that the host is given.
 	// In a plain write they also mark where the driver's data starts.
 	MinRequest, MinResponse int
 	// HasDriverData says that a plain write carries driver data.
 	HasDriverData bool
+	// HasTail says that an array of any length follows the request's struct.
+	HasTail bool
 }
 
 // Extended reports whether the command has the extended header.
