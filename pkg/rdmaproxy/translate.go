@@ -12,6 +12,11 @@ import (
 
 // translate fills in the addresses and fds that stage left void.
 func (r *request) translate() error {
+	if r.verb.Op == abi.OpPollCQ {
+		// The host writes as many completions as it is asked for, however short the buffer.
+		fit := (r.args[abi.IndexCoreOut].length - r.verb.Command.MinResponse) / abi.CompletionSize
+		r.set(r.verb.Locate(abi.ParamEntries), min(r.Param(abi.ParamEntries), uint64(fit)))
+	}
 	if r.effects != nil && r.doomed {
 		return nil
 	}
@@ -35,10 +40,6 @@ func (r *request) translate() error {
 		if r.Has(abi.ParamBufferFD) {
 			r.countDeviceMemory()
 		}
-	case abi.OpPollCQ:
-		// The host writes as many completions as it is asked for, however short the buffer.
-		fit := (r.args[abi.IndexCoreOut].length - r.verb.Command.MinResponse) / abi.CompletionSize
-		r.set(r.verb.Locate(abi.ParamEntries), min(r.Param(abi.ParamEntries), uint64(fit)))
 	}
 	if err != nil {
 		return err
