@@ -92,8 +92,8 @@ func cdiSpec(host *topology.Description, kind string, warnings io.Writer) (*cdis
 	spec := &cdispec.Spec{Kind: kind}
 	all := cdispec.Device{Name: allDevices}
 	for _, dev := range host.Devices {
-		if !supported(dev.DriverID) {
-			_, _ = fmt.Fprintf(warnings, "Leaving out %s: its driver, %v, is not supported.\n", dev.Name, dev.DriverID)
+		if err := requireDriver(dev.DriverID); err != nil {
+			_, _ = fmt.Fprintf(warnings, "Leaving out %s: %v\n", dev.Name, err)
 			continue
 		}
 		all.ContainerEdits.DeviceNodes = append(all.ContainerEdits.DeviceNodes, node(dev.Uverbs))

@@ -107,7 +107,7 @@ func listDevices(view *topology.View) *deviceList {
 			Name:      dev.Name,
 			Driver:    dev.DriverID.String(),
 			NodeGUID:  strings.Join([]string{guid[:4], guid[4:8], guid[8:12], guid[12:]}, ":"),
-			Supported: supported(dev.DriverID),
+			Supported: requireDriver(dev.DriverID) == nil,
 			Ports:     []listedPort{},
 		}
 		if dev.Uverbs.Name != "" {
@@ -150,11 +150,8 @@ func (l *deviceList) print(w io.Writer) error {
 	return table.Flush()
 }
 
-// supported reports whether the proxy has a driver.
-func supported(id topology.DriverID) bool {
-	_, ok := driver.Lookup(uint32(id))
-	return ok
-}
+// requireDriver says why the proxy does not support a driver.
+func requireDriver(id topology.DriverID) error { return driver.Require(uint32(id), id.String()) }
 
 func printJSON(w io.Writer, value any) error {
 	encoder := json.NewEncoder(w)

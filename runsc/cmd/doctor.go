@@ -58,7 +58,7 @@ func (c *doctorCommand) Execute(ctx context.Context, f *flag.FlagSet, args ...an
 	if err != nil {
 		return util.Errorf("finding runsc's own path: %v", err)
 	}
-	host := &doctor.Host{Root: "/", Supported: supported, Transfer: doctor.TransferWith(append([]string{self}, conf.ToFlags()...))}
+	host := &doctor.Host{Root: "/", RequireDriver: requireDriver, Transfer: doctor.TransferWith(append([]string{self}, conf.ToFlags()...))}
 	if host.SidecarDir, err = gvisorbinaries.Dir(); err != nil {
 		return util.Errorf("%v", err)
 	}

@@ -122,9 +122,9 @@ func (h *Host) checkDevice(dev *topology.Device) ([]Finding, *Path) {
 		return []Finding{*f}, nil
 	}
 	findings := []Finding{{Check: "devices", Status: OK, Message: dev.Uverbs.Path()}}
-	if !h.Supported(dev.DriverID) {
+	if err := h.RequireDriver(dev.DriverID); err != nil {
 		return append(findings, Finding{
-			Check: "drivers", Status: Fail, Message: fmt.Sprintf("the proxy does not support its driver, %v", dev.DriverID),
+			Check: "drivers", Status: Fail, Message: err.Error(),
 			Fix: "runsc rdma drivers  # and use a device with one of those",
 		}), nil
 	}

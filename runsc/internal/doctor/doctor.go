@@ -57,8 +57,8 @@ type Host struct {
 	RDMA    *topology.View
 	RDMAErr error
 
-	// Supported reports whether the proxy has a driver.
-	Supported func(topology.DriverID) bool
+	// RequireDriver says why the proxy does not support a driver.
+	RequireDriver func(topology.DriverID) error
 
 	// SidecarDir is where runsc looks for its other binaries.
 	SidecarDir string

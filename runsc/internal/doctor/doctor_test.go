@@ -29,7 +29,12 @@ func simulate(t *testing.T) *simulated {
 	s := &simulated{t: t}
 	s.Root = t.TempDir()
 	s.SidecarDir = filepath.Join(s.Root, "gvisor-bin")
-	s.Supported = func(id topology.DriverID) bool { return id.String() != "siw" }
+	s.RequireDriver = func(id topology.DriverID) error {
+		if id.String() == "siw" {
+			return errors.New("not supported")
+		}
+		return nil
+	}
 	s.Transfer = func(_ context.Context, p Path) error { s.tried = append(s.tried, p); return nil }
 	for _, binary := range gvisorbinaries.All {
 		s.write("gvisor-bin/"+binary.Name, "")
