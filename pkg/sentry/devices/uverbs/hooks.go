@@ -13,6 +13,8 @@ var (
 	isHuge        = (*pgalloc.MemoryFile).IsHuge
 )
 
+var _ mm.DriverFile = (*mapping)(nil)
+
 // InstallHooks makes MADV_DONTNEED leave a pinned huge page alone, as Linux does.
 // Call it before the kernel starts.
 func InstallHooks() { mm.KeepPinnedHugePages = true }

@@ -127,10 +127,15 @@ func (m *mapping) CopyMapping(_ context.Context, _ memmap.MappingSpace, from, to
 	if to.Length() > from.Length() {
 		return linuxerr.EFAULT
 	}
+	return m.CheckRemap()
+}
+
+// CheckRemap implements mm.DriverFile.CheckRemap. To fail mremap, mprotect or
+// madvise is kinder than to lose the queue at its next use.
+func (m *mapping) CheckRemap() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.memory == nil {
-		// Failing now is kinder than losing the queue at its next use.
 		return m.checkUnspentLocked()
 	}
 	return nil
@@ -203,7 +208,7 @@ func (m *mapping) mapIntoSentryLocked() (err error) {
 func (m *mapping) checkUnspentLocked() error {
 	if m.spent && m.permit.Once {
 		return m.permit.Refuse(unix.EINVAL, "the driver lets this queue be mapped only once, so on systrap only the process "+
-			"that mapped it can use it, at that address, and not in system calls")
+			"that mapped it can use it, at that address, with those rights, and not in system calls")
 	}
 	return nil
 }
