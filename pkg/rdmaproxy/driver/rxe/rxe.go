@@ -51,16 +51,18 @@ const (
 	// ringHeader covers the indexes and the rounding to a page.
 	ringHeader = 64 << 10
 
-	// Upper bounds on the fixed part of each kind of entry.
+	// The fixed part of each kind of entry: struct rxe_cqe once rounded up,
+	// rxe_recv_wqe and rxe_send_wqe.
 	completionSize = 128
-	recvEntrySize  = 64
-	sendEntrySize  = 256
+	recvEntrySize  = 40
+	sendEntrySize  = 208
 	sgeSize        = 16
 
 	// The driver refuses more than these, before it allocates anything.
 	maxEntries     = 1 << 20
 	maxCompletions = 1<<15 - 1
 	maxPayload     = 512
+	maxSRQPayload  = 27 * sgeSize
 )
 
 type rules struct{}
@@ -87,7 +89,7 @@ func (rules) Prepare(c driver.Call) error {
 }
 
 func prepareSRQResize(c driver.Call) error {
-	bound := ringBound(c.Param(abi.ParamMaxRecvWR), recvEntrySize, maxPayload)
+	bound := ringBound(c.Param(abi.ParamMaxRecvWR), recvEntrySize, maxSRQPayload)
 	// The driver writes the new ring's place to an address, if it is given one.
 	// It always is here, since the ring's size is needed.
 	addr, info := c.CopyOut(newRingAddr.Get(c.Input(abi.AttrDriverIn)), ringInfoSize)
