@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
@@ -107,7 +108,9 @@ func TestOverreachIsRefused(t *testing.T) {
 				})
 			}
 			assert.Zero(t, field(t, c.Cgroup(t, "memory.events"), "oom_kill"))
-			assert.Regexp(t, `sandbox limit: needs .* of 409\.6 MiB`, c.Log())
+			refusals := strings.Join(regexp.MustCompile(`rdmaproxy: .* refused .*`).FindAllString(c.Log(), -1), "\n")
+			t.Log(refusals)
+			assert.Regexp(t, `sandbox limit: needs 1\.0 GiB(?s:.*)sandbox limit: needs 32\.0 MiB, and 384\.0 MiB .* 409\.6 MiB.*\n.*room limit`, refusals)
 		})
 	}
 }
@@ -137,6 +140,16 @@ func TestBudget(t *testing.T) {
 		assert.Equal(t, "ENOMEM", pin.ask(t, "register"))
 		pin.do(t, "deregister")
 		pin.do(t, "register")
+	})
+	t.Run("caps the queues that the host allocates", func(t *testing.T) {
+		rig.LabOnly(t)
+		// Soft-RoCE takes 256 MiB for this depth, and twice that for one entry more.
+		const depth = 1<<20 - 1
+		pin := client{c.Exec(t, "pin")}
+		assert.Equal(t, "ENOMEM", pin.ask(t, "queue", depth+1))
+		pin.do(t, "queue", depth)
+		assert.Equal(t, "ENOMEM", pin.ask(t, "queue", depth))
+		pin.exit(t)
 	})
 	t.Run("follows runsc update", func(t *testing.T) {
 		pin.do(t, "map", 200*miB)

@@ -82,6 +82,13 @@ func TestPrograms(t *testing.T) {
 		rig.OnKernel(t, olderKernel)
 		runPrograms(t, server, client, morePrograms)
 	})
+	t.Run("ibv_xsrq_pingpong fails as on the host", func(t *testing.T) {
+		// Soft-RoCE has no XRC.
+		rig.LabOnly(t)
+		for _, c := range []*rig.Container{native, client} {
+			assert.Contains(t, c.Shell(t, "! ibv_xsrq_pingpong -d "+rig.Device()+" -g "+rig.GID()), "Couldn't Open the XRC Domain 95")
+		}
+	})
 	t.Run("kvm", func(t *testing.T) {
 		rig.LabOnly(t)
 		rig.OnKernel(t, newerKernel)

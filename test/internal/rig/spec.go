@@ -70,6 +70,7 @@ func (cfg *Config) environ() []string {
 	return append([]string{
 		"PATH=" + *clientsFlag + ":/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/tmp",
 		"RDMA_TEST_DEVICE=" + Device(), "RDMA_TEST_GID=" + GID(), "RDMA_TEST_ADDRESS=" + Address(),
+		"RDMA_TEST_KERNEL=" + Kernel(),
 	}, cfg.Env...)
 }
 

@@ -95,7 +95,7 @@ func BuildClients(ctx context.Context, dir, out string, cc Compiler) error {
 				continue
 			}
 		}
-		args := append([]string{"-O1", "-Wall", "-Wno-psabi", "-pthread", "-I", dir, "-o", filepath.Join(out, name)}, sources...)
+		args := append([]string{"-O1", "-Wall", "-Werror=incompatible-pointer-types", "-Wno-psabi", "-pthread", "-I", dir, "-o", filepath.Join(out, name)}, sources...)
 		cmd := cc(ctx, append(args, "-Wl,--as-needed", "-lrdmacm", "-libverbs")...)
 		cmd.Stderr = os.Stderr
 		if err := cmd.Run(); err != nil {

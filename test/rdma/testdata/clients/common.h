@@ -154,14 +154,16 @@ static inline struct address address_of(struct ibv_qp *qp)
 	return address;
 }
 
+// To Soft-RoCE, a retry count of 7 means for ever.
 static inline void connect_qp(struct ibv_qp *qp, struct address peer)
 {
 	struct ibv_port_attr port;
 
 	CHECK_EQUAL(ibv_query_port(qp->context, 1, &port), 0);
 	struct ibv_qp_attr attr = {
-		.port_num = 1, .qp_access_flags = READ_WRITE, .path_mtu = port.active_mtu, .dest_qp_num = peer.qpn,
-		.max_dest_rd_atomic = 1, .max_rd_atomic = 1, .min_rnr_timer = 12, .timeout = 18, .retry_cnt = 7, .rnr_retry = 7,
+		.port_num = 1, .path_mtu = port.active_mtu, .dest_qp_num = peer.qpn,
+		.qp_access_flags = READ_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
+		.max_dest_rd_atomic = 1, .max_rd_atomic = 1, .min_rnr_timer = 12, .timeout = 18, .retry_cnt = 6, .rnr_retry = 7,
 		.ah_attr = {
 			.port_num = 1, .dlid = peer.lid, .is_global = port.link_layer == IBV_LINK_LAYER_ETHERNET,
 			.grh = {.dgid = peer.gid, .sgid_index = gid_index(), .hop_limit = 64},

@@ -112,6 +112,15 @@ static int transfer(size_t unused)
 	return 0;
 }
 
+// Creates a queue pair with a send queue of this depth.
+static int create_deep_queue(size_t depth)
+{
+	struct ibv_cq *cq = MUST(ibv_create_cq(context, 1, NULL, NULL, 0));
+	struct ibv_qp_init_attr init = {.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .cap = {depth, 1, 1, 1}};
+
+	return ibv_create_qp(pd, &init) ? 0 : -1;
+}
+
 static int open_context(size_t unused)
 {
 	return open_device() ? 0 : -1;
@@ -151,7 +160,7 @@ static const struct {
 	{"map", map_memory}, {"map-file", map_file}, {"unmap", unmap}, {"touch", touch},
 	{"register", register_buffer}, {"deregister", deregister_all},
 	{"fork", fork_child}, {"vmpin", check_pinned}, {"transfer", transfer}, {"open", open_context},
-	{"churn", churn}, {"leak", leak}, {NULL},
+	{"churn", churn}, {"leak", leak}, {"queue", create_deep_queue}, {NULL},
 };
 
 int main(void)

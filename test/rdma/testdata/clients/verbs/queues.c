@@ -67,7 +67,8 @@ CASE(queues, mlockall)
 	check_working(loop);
 }
 
-static void protect_writable_device_mappings(int prot)
+// Calls use on each writable mapping of the device.
+static void for_each_queue(void (*use)(char *start, size_t length))
 {
 	FILE *maps = MUST(fopen("/proc/self/maps", "r"));
 	uintptr_t start[64], end[64];
@@ -79,40 +80,92 @@ static void protect_writable_device_mappings(int prot)
 			count += sscanf(line, "%lx-%lx", &start[count], &end[count]) == 2;
 	fclose(maps);
 	CHECK(count > 0);
-	while (count--) {
-		CHECK(mprotect((void *)start[count], end[count] - start[count], prot) == 0);
-		CHECK(mprotect((void *)start[count], end[count] - start[count], PROT_READ | PROT_WRITE) == 0);
-	}
+	while (count--)
+		use((char *)start[count], end[count] - start[count]);
 }
 
-CASE(queues, mprotect_unchanged)
+static void lock_and_keep_rights(char *start, size_t length)
 {
-	protect_writable_device_mappings(PROT_READ | PROT_WRITE);
-	check_working(loop);
+	CHECK(mprotect(start, length, PROT_READ | PROT_WRITE) == 0);
+	CHECK(mlock(start, length) == 0 && munlock(start, length) == 0);
 }
 
-// The cases of this group make gVisor map a queue a second time.
-CASE(remap, mprotect_and_back)
+CASE(queues, mlock_and_mprotect)
 {
-	protect_writable_device_mappings(PROT_READ);
-	check_working(loop);
-	protect_writable_device_mappings(PROT_NONE);
+	for_each_queue(lock_and_keep_rights);
 	check_working(loop);
 }
 
-CASE(remap, child_polls)
+// Returns the wait status of a child that takes a completion from its parent's queue.
+static int poll_in_child(struct loop *loop)
 {
 	leave_completions(loop, 1);
 	struct relative other = split();
+	int status;
 
 	if (other.pid == 0) {
 		COMPLETE(loop->cq);
 		_exit(0);
 	}
-	int status;
-
 	CHECK(waitpid(other.pid, &status, 0) == other.pid);
-	if (WIFSIGNALED(status))
-		FAIL("the child was killed by SIG%s", sigabbrev_np(WTERMSIG(status)));
-	CHECK_EQUAL(status, 0);
+	return status;
+}
+
+static void restrict_and_restore(char *start, size_t length)
+{
+	CHECK(mprotect(start, length, PROT_READ) == 0);
+	CHECK(mprotect(start, length, PROT_NONE) == 0);
+	CHECK(mprotect(start, length, PROT_READ | PROT_WRITE) == 0);
+}
+
+static void move_and_return(char *start, size_t length)
+{
+	char *away = map_anonymous(NULL, length);
+
+	CHECK(mremap(start, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, away) == away);
+	CHECK(mremap(away, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, start) == start);
+}
+
+// The cases of this group make gVisor map a queue a second time.
+CASE(remap, mprotect_and_back)
+{
+	for_each_queue(restrict_and_restore);
+	check_working(loop);
+}
+
+CASE(remap, mremap_and_back)
+{
+	for_each_queue(move_and_return);
+	check_working(loop);
+}
+
+CASE(remap, child_polls)
+{
+	CHECK_EQUAL(poll_in_child(loop), 0);
+	check_working(loop);
+}
+
+static void try_to_lose(char *start, size_t length)
+{
+	CHECK_ERRNO(mprotect(start, length, PROT_READ) < 0, EACCES);
+	CHECK_ERRNO(madvise(start, length, MADV_DONTNEED) < 0, EINVAL);
+	CHECK_ERRNO(mremap(start, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, map_anonymous(NULL, length)) == MAP_FAILED, EINVAL);
+}
+
+// This group takes the place of the last for Soft-RoCE on systrap, which cannot
+// map a queue a second time.
+CASE(once, calls_that_would_lose_a_queue_fail)
+{
+	for_each_queue(try_to_lose);
+	check_working(loop);
+}
+
+CASE(once, child_cannot_poll)
+{
+	int status = poll_in_child(loop);
+
+	CHECK(WIFSIGNALED(status));
+	CHECK_EQUAL(WTERMSIG(status), SIGSEGV);
+	COMPLETE(loop->cq);
+	check_working(loop);
 }
