@@ -40,6 +40,9 @@ func TestChannelsBehaveAsOnLinux(t *testing.T) {
 		"without directfs": {Flags: []string{"--directfs=false"}},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if cfg.Flags != nil {
+				rig.OnKernel(t, "6.12")
+			}
 			before := rig.Resources(t)
 			assert.Equal(t, want, rig.Run(t, cfg, "sh", "-ec", script))
 			rig.WaitResources(t, before)
@@ -97,10 +100,13 @@ func TestAcrossNetworkNamespaces(t *testing.T) {
 	})
 	hostShell(t, `ip netns add cm1; ip netns add cm2
 		ip link add roce1 netns cm1 type veth peer name roce2 netns cm2
+		ip link add eth0 netns cm1 type veth peer name eth0 netns cm2
 		for n in 1 2; do
 			ip -n cm$n link set lo up
 			ip -n cm$n address add 10.79.0.$n/24 dev roce$n
 			ip -n cm$n link set roce$n up
+			ip -n cm$n address add 10.75.0.$n/24 dev eth0
+			ip -n cm$n link set eth0 up
 			ip netns exec cm$n rdma link add rxe_ns$n type rxe netdev roce$n
 		done`)
 	start := func(n string) *rig.Container {
@@ -112,5 +118,13 @@ func TestAcrossNetworkNamespaces(t *testing.T) {
 	waitListening(t, server, port, "nsenter", "--net=/run/netns/cm1")
 	out := second.Run(t, "rping", "-c", "-V", "-v", "-C", "20", "-S", "4000", "-a", "10.79.0.1", "-p", port)
 	assert.Contains(t, out, "ping data: rdma-ping-19:")
+	server.Succeed(t)
+
+	// libfabric meets its peer through netstack, and finds the device by the
+	// address that getifaddrs shows.
+	const pingpong = "fi_pingpong -p verbs -e msg -c -S 4096 -I 10 "
+	server = first.Exec(t, strings.Fields(pingpong+"-B "+port)...)
+	first.WaitListening(t, server, port)
+	assert.Regexp(t, `4k +10 +=10 `, second.Run(t, strings.Fields(pingpong+"-P "+port+" 10.75.0.1")...))
 	server.Succeed(t)
 }

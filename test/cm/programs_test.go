@@ -56,7 +56,7 @@ var programs = []program{
 	perftest("ib_send_lat", ""),
 	perftest("ib_atomic_lat", ""),
 	{
-		name: "fi_pingpong", overTCP: true, want: `4k +10 +=10 `,
+		name: "fi_pingpong", kernel: "6.12", overTCP: true, want: `4k +10 +=10 `,
 		server: "fi_pingpong -p verbs -e msg -c -S 4096 -I 10 -B $PORT",
 		client: "fi_pingpong -p verbs -e msg -c -S 4096 -I 10 -P $PORT $ADDRESS",
 	},
