@@ -61,7 +61,8 @@ func teardownRank(typ abi.Object) int {
 		return 0
 	case abi.ObjectQP:
 		return 1
-	case abi.ObjectMW:
+	case abi.ObjectMW, abi.ObjectIndTable, abi.ObjectWQ, abi.ObjectSRQ, abi.ObjectCQ:
+		// A resized queue's ring may be a region that is newer than the queue.
 		return 2
 	}
 	return 3
