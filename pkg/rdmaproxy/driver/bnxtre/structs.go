@@ -62,7 +62,7 @@ var (
 	doorbellRegion = layout("db_region", abi.U32("dpi"), abi.Skip(12))
 
 	deviceLimits = abi.NewStruct("ib_uverbs_query_device_resp", abi.U64("fw_ver"), abi.Skip(48), abi.U32("max_qp_wr"), abi.Skip(4),
-		abi.U32("max_sge"), abi.Skip(8), abi.U32("max_cqe"), abi.Skip(76), abi.U32("max_srq_wr"), abi.U32("max_srq_sge"), abi.Skip(8))
+		abi.U32("max_sge"), abi.Skip(8), abi.U32("max_cqe"), abi.Skip(80), abi.U32("max_srq_wr"), abi.U32("max_srq_sge"), abi.Skip(8))
 )
 
 // The members that rules read.
