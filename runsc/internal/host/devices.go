@@ -72,13 +72,8 @@ func checkDevice(conf config.Config, dev *topology.Device) error {
 	if !conf.Devices.Allows(dev) {
 		return fmt.Errorf("RDMA device %s (%s) is not allowed by this runtime's --rdmaproxy-devices", dev.Name, dev.Uverbs.Path())
 	}
-	if _, ok := driver.Lookup(uint32(dev.DriverID)); !ok {
-		var supported []string
-		for _, d := range driver.All() {
-			supported = append(supported, d.Name)
-		}
-		return fmt.Errorf("RDMA device %s (%s) has the driver %s, whose private structures the proxy cannot check; it supports %s",
-			dev.Name, dev.Uverbs.Path(), dev.DriverID, strings.Join(supported, ", "))
+	if err := driver.Require(uint32(dev.DriverID), dev.DriverID.String()); err != nil {
+		return fmt.Errorf("RDMA device %s (%s): %w", dev.Name, dev.Uverbs.Path(), err)
 	}
 	return nil
 }

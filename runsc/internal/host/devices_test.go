@@ -65,6 +65,18 @@ func TestAddHostDevices(t *testing.T) {
 	require.Equal(t, specWith(node("uverbs1", 231, 193), node("rdma_cm", 10, 121)), spec)
 
 	err := addHostDevices(config.Config{Devices: config.Allowlist{"siw0"}}, host, new(specs.Spec))
-	require.ErrorContains(t, err, "siw0 (/dev/infiniband/uverbs0) has the driver siw")
+	require.ErrorContains(t, err, "siw0 (/dev/infiniband/uverbs0): driver siw is not supported: it reads and writes by")
 	require.ErrorContains(t, err, "rxe0 (/dev/infiniband/uverbs1) is not allowed")
+}
+
+func TestEveryOtherDriverIsRefusedByName(t *testing.T) {
+	var allowed []string
+	for id := range topology.DriverID(32) {
+		if err := checkDevice(config.Config{Devices: config.Allowlist{"*"}}, &topology.Device{Name: "nic0", DriverID: id}); err != nil {
+			require.Regexp(t, "nic0 .*: driver "+id.String()+` is not supported: .+ \(supported: bnxt_re, efa, irdma, mlx5, rxe\)`, err)
+		} else {
+			allowed = append(allowed, id.String())
+		}
+	}
+	require.ElementsMatch(t, []string{"bnxt_re", "efa", "irdma", "mlx5", "rxe"}, allowed)
 }
