@@ -5,6 +5,7 @@ package boot
 import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"gvisor.dev/gvisor/pkg/seccomp"
+	"gvisor.dev/gvisor/pkg/sentry/devices/nvproxy"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/proc"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
 	loader "gvisor.dev/gvisor/runsc/boot"
@@ -41,6 +42,7 @@ func newExtension(args *loader.Args) (loader.Extension, error) {
 		return nil, err
 	}
 	conf.CM = needsCM(args.Spec, args.Conf)
+	conf.LendsNetRaw = args.Conf.Network == runsc.NetworkHost && args.Conf.EnableRaw
 	p := newProxy(conf, args.Spec, args.TotalHostMem)
 	if err := p.metrics.register(p); err != nil {
 		return nil, err
@@ -51,6 +53,7 @@ func newExtension(args *loader.Args) (loader.Extension, error) {
 	netlink.Install(&p.views)
 	netdev.InstallHooks()
 	uverbs.InstallHooks()
+	nvproxy.PinAppMemory = p.pinForGPU
 	proc.PinnedBy = func(m *mm.MemoryManager) uint64 { return p.verbs.Locked(m) }
 	proc.Unevictable = p.verbs.Pinned
 	sentrycmd.AllowDirFD = p.ownsDir

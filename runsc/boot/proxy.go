@@ -71,7 +71,7 @@ func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
 			MaxMapCount: hostMaxMapCount(),
 			Room:        func(need uint64) uint64 { return p.cgroups.Load().Room(need) },
 		},
-		Drivers:    driver.Options{DEVX: conf.DEVX},
+		Drivers:    driver.Options{DEVX: conf.DEVX, LendsNetRaw: conf.LendsNetRaw},
 		Registered: p.metrics.observeRegistration,
 	}
 	var cmConf cm.Config

@@ -27,6 +27,8 @@ type Config struct {
 	CM       bool
 	DEVX     bool
 	Trace    bool
+	// LendsNetRaw says that the Sentry keeps CAP_NET_RAW on the host.
+	LendsNetRaw bool
 }
 
 // Parse checks the flags.

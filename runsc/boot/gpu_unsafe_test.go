@@ -1,0 +1,30 @@
+//go:build rdmahooks
+
+package boot
+
+import (
+	_ "unsafe" // For go:linkname.
+
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/mm"
+)
+
+// nvproxy reaches these only once a GPU's driver has answered, so the tests call them.
+
+// appMirror is nvproxy's struct, as 40-nvproxy-pins.patch leaves it.
+type appMirror struct {
+	pinnedRanges []mm.PinnedRange
+	m, len       uintptr
+	unpin        func()
+}
+
+//go:linkname mirrorAppRange gvisor.dev/gvisor/pkg/sentry/devices/nvproxy.mirrorAppRange
+func mirrorAppRange(context.Context, *kernel.Task, hostarch.AddrRange, hostarch.AccessType) (appMirror, uintptr, error)
+
+//go:linkname releaseAppMirror gvisor.dev/gvisor/pkg/sentry/devices/nvproxy.(*appMirror).release
+func releaseAppMirror(*appMirror, context.Context)
+
+//go:linkname newDMABufFD gvisor.dev/gvisor/pkg/sentry/devices/nvproxy.newDMABufFDWrapper
+func newDMABufFD(t *kernel.Task, hostFD int32) (int32, error)
