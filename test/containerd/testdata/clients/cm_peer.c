@@ -1,0 +1,1 @@
+../../../cm/testdata/clients/cm_peer.c
