@@ -181,7 +181,7 @@ func (d *bnxtRE) createQP(c *call, qp qpAttr) {
 func (*bnxtRE) method(c *call) {
 	const ns, page, toggle = driverNS, driverNS, driverNS + 2
 	readOnly := entry{length: pageSize, caching: cached, readOnly: true}
-	switch [2]uint16{c.kind, c.message.method} {
+	switch [2]uint16{c.kind, c.method} {
 	case [2]uint16{page, ns}:
 		c.createIn(ns)
 		kinds := []entry{{length: pageSize, caching: combining}, {length: pageSize, caching: uncached}, readOnly}

@@ -63,7 +63,7 @@ type deviceAttr struct {
 }
 
 func (c *call) dispatch() {
-	switch [2]uint16{c.kind, c.message.method} {
+	switch [2]uint16{c.kind, c.method} {
 	case [2]uint16{objectDevice, 0}:
 		c.command()
 	case [2]uint16{objectDevice, 2}:

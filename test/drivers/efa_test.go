@@ -64,7 +64,7 @@ func (efa) createQP(c *call, attr qpAttr) {
 }
 
 func (efa) method(c *call) {
-	if c.kind != objectMR || c.message.method != driverNS {
+	if c.kind != objectMR || c.method != driverNS {
 		c.unexpected()
 	}
 	const everyID = 7

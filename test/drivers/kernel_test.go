@@ -165,7 +165,7 @@ func (k *kernel) Ioctl(request []byte, _ bool) (err error) {
 		c.handleOut(handle)
 	}
 	// Other methods give the id of the driver's output to attributes of their own.
-	if c.kind < driverNS && c.kind != objectDM && c.message.method < driverNS {
+	if c.kind < driverNS && c.kind != objectDM && c.method < driverNS {
 		c.out(attrUHWOut, nil)
 	}
 	return nil
@@ -238,7 +238,7 @@ func (c *call) failIf(failed bool, errno unix.Errno) {
 // violateIf fails the test, and the call.
 func (c *call) violateIf(violated bool, errno unix.Errno, format string, args ...any) {
 	if violated {
-		c.t.Errorf("object %#x, method %#x: "+format, append([]any{c.kind, c.message.method}, args...)...)
+		c.t.Errorf("object %#x, method %#x: "+format, append([]any{c.kind, c.method}, args...)...)
 		panic(errno)
 	}
 }

@@ -213,7 +213,7 @@ func mlx5Offset(key uint64) uint64 {
 
 func (d *mlx5) method(c *call) {
 	const ns = driverNS
-	switch [2]uint16{c.kind, c.message.method} {
+	switch [2]uint16{c.kind, c.method} {
 	case [2]uint16{mlx5UAR, ns}:
 		c.createIn(ns)
 		page := entry{length: pageSize, caching: []string{combining, uncached}[c.u32(ns+1)]}
@@ -250,12 +250,12 @@ func (d *mlx5) devxMethod(c *call) {
 		assert.Equal(c.t, c.sent.input(in), c.in(in))
 		c.out(out, make([]byte, c.attrs[out].Len))
 	}
-	if c.kind == mlx5DEVX && c.message.method == ns {
+	if c.kind == mlx5DEVX && c.method == ns {
 		execute(ns, ns+1)
 		return
 	}
 	c.failIf(!d.devx, unix.EINVAL)
-	switch [2]uint16{c.kind, c.message.method} {
+	switch [2]uint16{c.kind, c.method} {
 	case [2]uint16{mlx5DEVX, ns + 2}:
 		c.out(ns+1, uint32(1))
 	case [2]uint16{mlx5DEVX, ns + 3}:
