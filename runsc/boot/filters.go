@@ -11,6 +11,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/sysfs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 )
 
 // mayHaveCM reports whether any container of the sandbox with this root spec
@@ -25,10 +26,16 @@ func mayHaveCM(root *specs.Spec) bool {
 }
 
 // filters returns what the proxy adds to the Sentry's seccomp filter.
-func filters(withCM bool) seccomp.SyscallRules {
+func filters(conf config.Config) seccomp.SyscallRules {
 	rules := uverbs.Filters().Merge(sysfs.Filters()).Merge(allowOpen(uverbsOpenFlags))
-	if withCM {
+	if conf.CM {
 		rules.Merge(allowOpen(cmOpenFlags))
+	}
+	if conf.DEVX {
+		// An eventfd that DEVX is to signal moves to the host, with its count and its mode.
+		for _, mode := range []int{0, unix.EFD_SEMAPHORE} {
+			rules.Add(unix.SYS_EVENTFD2, seccomp.PerArg{seccomp.AnyValue{}, seccomp.EqualTo(unix.EFD_NONBLOCK | mode)})
+		}
 	}
 	return rules
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/seccomp"
+
+	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 )
 
 func TestFilterWithoutTheProxyIsUpstreams(t *testing.T) {
@@ -40,10 +42,14 @@ func TestWhatTheProxyAddsToTheFilter(t *testing.T) {
 		Add(unix.SYS_MREMAP, seccomp.PerArg{anything, seccomp.EqualTo(0), anything, seccomp.EqualTo(unix.MREMAP_MAYMOVE | unix.MREMAP_FIXED)}).
 		Add(unix.SYS_OPENAT, open(unix.O_RDONLY)).
 		Add(unix.SYS_OPENAT, open(unix.O_RDWR))
-	assert.Equal(t, want.String(), filters(false).String())
+	assert.Equal(t, want.String(), filters(config.Config{}).String())
 
 	want.Add(unix.SYS_OPENAT, open(unix.O_RDWR|unix.O_NONBLOCK))
-	assert.Equal(t, want.String(), filters(true).String())
+	assert.Equal(t, want.String(), filters(config.Config{CM: true}).String())
+
+	want.Add(unix.SYS_EVENTFD2, seccomp.PerArg{anything, seccomp.EqualTo(unix.EFD_NONBLOCK)}).
+		Add(unix.SYS_EVENTFD2, seccomp.PerArg{anything, seccomp.EqualTo(unix.EFD_NONBLOCK | unix.EFD_SEMAPHORE)})
+	assert.Equal(t, want.String(), filters(config.Config{CM: true, DEVX: true}).String())
 }
 
 func TestOnlyASandboxThatMayHaveCMGetsItsRule(t *testing.T) {

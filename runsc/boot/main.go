@@ -57,6 +57,6 @@ func newExtension(args *loader.Args) (loader.Extension, error) {
 	proc.PinnedBy = func(m *mm.MemoryManager) uint64 { return p.verbs.Locked(m) }
 	proc.Unevictable = p.verbs.Pinned
 	sentrycmd.AllowDirFD = p.ownsDir
-	filter.RDMAFilters = func() seccomp.SyscallRules { return filters(conf.CM) }
+	filter.RDMAFilters = func() seccomp.SyscallRules { return filters(conf) }
 	return p, nil
 }
