@@ -67,15 +67,18 @@ func forEachCard(t *testing.T, test func(t *testing.T, c card, cases []string)) 
 
 func TestProviderCreatesAndDestroysEachQueue(t *testing.T) {
 	forEachCard(t, func(t *testing.T, c card, cases []string) {
-		mappings := make(map[string]bool)
+		mappings, passed := make(map[string]bool), 0
 		for _, name := range cases {
 			t.Run(name, func(t *testing.T) {
 				o := setup{card: c, options: driver.Options{DEVX: true}}.succeed(t, name)
 				assert.Empty(t, o.log)
 				maps.Copy(mappings, o.mappings)
+				passed++
 			})
 		}
-		assert.ElementsMatch(t, c.mappings, slices.Collect(maps.Keys(mappings)))
+		if passed == len(cases) {
+			assert.ElementsMatch(t, c.mappings, slices.Collect(maps.Keys(mappings)))
+		}
 	})
 }
 
