@@ -117,8 +117,23 @@ func TestOverreachIsRefused(t *testing.T) {
 
 func TestBudget(t *testing.T) {
 	c := limited(t, rig.Config{})
-	pin := client{c.Exec(t, "pin")}
 
+	t.Run("outlasts the process", func(t *testing.T) {
+		pin := client{c.Exec(t, "pin")}
+		pin.do(t, "register-in-child", 16*miB)
+		assert.InDelta(t, 16*miB, readStats(t, c).Pinned, 2*miB)
+		pin.exit(t)
+		waitUnpinned(t, c)
+	})
+
+	pin := client{c.Exec(t, "pin")}
+	t.Run("counts a huge page whole", func(t *testing.T) {
+		rig.LabOnly(t)
+		pin.do(t, "map", 4*miB)
+		pin.do(t, "register", 4*kiB)
+		assert.Equal(t, 2*miB, readStats(t, c).Pinned)
+		pin.do(t, "deregister")
+	})
 	t.Run("counts distinct pages", func(t *testing.T) {
 		pin.do(t, "map", 128*miB)
 		for range 8 {

@@ -19,8 +19,11 @@ const pinLimitAnnotation = "dev.gvisor.rdmaproxy.pin-limit"
 
 // stats is the part of "runsc rdma stats --json" that these tests read.
 type stats struct {
-	Pinned int `json:"pinned_bytes"`
-	Limit  int `json:"limit_bytes"`
+	Pinned      int            `json:"pinned_bytes"`
+	Limit       int            `json:"limit_bytes"`
+	QueueMemory int            `json:"queue_memory_bytes"`
+	Registered  map[string]int `json:"registered_bytes"`
+	Objects     map[string]int `json:"objects"`
 }
 
 func readStats(t *testing.T, c *rig.Container) (s stats) {
@@ -30,11 +33,11 @@ func readStats(t *testing.T, c *rig.Container) (s stats) {
 	return s
 }
 
-// waitUnpinned waits until a sandbox's counters are back at zero.
+// waitUnpinned waits until a sandbox's counters are all back at zero.
 func waitUnpinned(t *testing.T, c *rig.Container) {
 	t.Helper()
 	rig.Eventually(t, func() error {
-		if s := readStats(t, c); s.Pinned != 0 {
+		if s := readStats(t, c); s.Pinned+s.QueueMemory+s.Registered["region"]+s.Registered["queue"]+len(s.Objects) != 0 {
 			return fmt.Errorf("the sandbox still holds %+v", s)
 		}
 		return nil
@@ -65,9 +68,11 @@ func TestEverythingIsReleased(t *testing.T) {
 	t.Run("threads churn", func(t *testing.T) {
 		pin := client{c.Exec(t, "pin")}
 		pin.do(t, "map", 5*miB)
+		// On hardware, an open context holds pins of its own.
+		atStart := readStats(t, c).Pinned
 		pin.do(t, "churn", 8)
 		pin.do(t, "vmpin", 0)
-		waitUnpinned(t, c)
+		assert.Equal(t, atStart, readStats(t, c).Pinned)
 		pin.do(t, "register")
 		pin.exit(t)
 		checkReleased(t)

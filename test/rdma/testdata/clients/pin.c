@@ -87,6 +87,18 @@ static int fork_child(size_t unused)
 	return pid < 0 ? -1 : 0;
 }
 
+// Has a child register a buffer of its own, and exit.
+static int register_in_child(size_t size)
+{
+	pid_t pid = fork();
+	int status;
+
+	if (pid == 0)
+		_exit(map_memory(size) < 0 || register_buffer(0) < 0 ? errno : 0);
+	CHECK(waitpid(pid, &status, 0) == pid && WIFEXITED(status));
+	return (errno = WEXITSTATUS(status)) ? -1 : 0;
+}
+
 static int check_pinned(size_t want)
 {
 	static long at_start = -1;
@@ -158,7 +170,7 @@ static const struct {
 	int (*run)(size_t);
 } commands[] = {
 	{"map", map_memory}, {"map-file", map_file}, {"unmap", unmap}, {"touch", touch},
-	{"register", register_buffer}, {"deregister", deregister_all},
+	{"register", register_buffer}, {"deregister", deregister_all}, {"register-in-child", register_in_child},
 	{"fork", fork_child}, {"vmpin", check_pinned}, {"transfer", transfer}, {"open", open_context},
 	{"churn", churn}, {"leak", leak}, {"queue", create_deep_queue}, {NULL},
 };
