@@ -18,5 +18,6 @@ if [ ! -e "$prefix/installed" ]; then
 	micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "bazel=$version" >&2
 	touch "$prefix/installed"
 fi
-# Without --batch, micromamba would wait for Bazel's server.
-exec micromamba run --prefix "$prefix" bazel --batch "$@"
+# Without --batch, micromamba would wait for Bazel's server. Go's test cache
+# depends on PATH, so that stays as it is.
+exec micromamba run --prefix "$prefix" env PATH="$PATH" "$prefix/bin/bazel" --batch "$@"

@@ -1,7 +1,7 @@
 """Asks the go command which packages have tests, so that no list can go stale."""
 
-# What the go command needs in order to use the caches and the network as it
-# does outside Bazel.
+# What the go command and the lab need in order to use the caches and the network
+# as they do outside Bazel.
 _ENVIRONMENT = [
     "GOCACHE",
     "GOFLAGS",
@@ -13,9 +13,15 @@ _ENVIRONMENT = [
     "HOME",
     "HTTPS_PROXY",
     "HTTP_PROXY",
+    "LAB_ACCEL",
+    "LAB_CACHE",
+    "LAB_MIRROR",
     "NO_PROXY",
     "PATH",
+    "SSL_CERT_DIR",
     "SSL_CERT_FILE",
+    "TMPDIR",
+    "TZ",
     "XDG_CACHE_HOME",
     "http_proxy",
     "https_proxy",

@@ -32,6 +32,8 @@ product = rule(
     },
 )
 
+# The unit tests have the flags of `make unit`, so that each finds the other's
+# results in Go's test cache.
 _COMMANDS = {
     "unit": 'if ${RACE:-true}; then CGO_ENABLED=1 go test -trimpath -race "$package" "$@"; else go test -trimpath "$package" "$@"; fi',
     "hooks": 'go run -trimpath ./tools/build go test "$package" "$@"',
@@ -40,6 +42,9 @@ _COMMANDS = {
 
 def _go_test_impl(ctx):
     lines = ["#!/bin/sh", "set -eu", "package=" + _quote("./" + ctx.attr.package)]
+
+    # Bazel sets these for itself, and a cached result holds only for the same values.
+    lines.append("unset TMPDIR TZ")
     lines += ["export %s=%s" % (name, _quote(value)) for name, value in (ENV | {"CGO_ENABLED": "0"}).items()]
     for product in ctx.files.product:
         lines.append('bin=$(dirname "$(realpath %s/runsc)")' % product.short_path)
