@@ -94,7 +94,9 @@ func TestOverreachKillsUnderRunc(t *testing.T) {
 func TestOverreachIsRefused(t *testing.T) {
 	for _, platform := range platforms() {
 		t.Run(platform, func(t *testing.T) {
-			if platform != rig.Platform() {
+			if platform == rig.Platform() {
+				rig.OnKernel(t, olderKernel)
+			} else {
 				rig.OnKernel(t, newerKernel)
 			}
 			c := limited(t, rig.Config{Platform: platform})

@@ -100,7 +100,8 @@ func TestPrograms(t *testing.T) {
 func withoutOnDemandPaging(devinfo string) []string {
 	inODP := false
 	return slices.DeleteFunc(strings.Split(devinfo, "\n"), func(line string) bool {
-		if strings.Contains(line, ":") {
+		// A field's flags follow it, one to a line.
+		if !strings.HasPrefix(line, "\t\t\t\t\t") {
 			inODP = strings.Contains(line, "odp_caps") || strings.Contains(line, "device_cap_flags_ex")
 		}
 		return inODP
