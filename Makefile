@@ -27,7 +27,7 @@ unit: lab-image ## Run the unit tests, with the race detector
 lab-test: build ## Run the end-to-end tests in the lab, on both kernels
 	$(LAB) test $(LAB_FLAGS) -run '$(RUN)' $(PACKAGES)
 
-test-hardware: build-core ## Run the end-to-end tests on this host's card: DEVICE=mlx5_0
+test-hardware: build ## Run the end-to-end tests on this host's card: DEVICE=mlx5_0
 	$(if $(DEVICE),,$(error Name a device that ibv_devices lists: make test-hardware DEVICE=mlx5_0))
 	$(LAB) hardware -device $(DEVICE) $(if $(IN_LAB),-in-lab) -run '$(RUN)' ./test/rdma $(if $(GID),-args -gid $(GID))
 
