@@ -119,6 +119,24 @@ func TestPartOfAnOutputThatTheHostLeavesSurvives(t *testing.T) {
 	}
 }
 
+func TestLongestBuffers(t *testing.T) {
+	_, c := openRXE(t, rdmaproxy.Config{})
+	for _, encoding := range []verbgen.Encoding{verbgen.InvokeWrite, verbgen.ExtendedWrite} {
+		r := c.Request("EX_CREATE_CQ", encoding)
+		r.Add(&r.Verb.Attrs[abi.IndexDriverIn])
+		for _, id := range []uint16{abi.AttrCoreIn, abi.AttrCoreOut, abi.AttrDriverIn, abi.AttrDriverOut} {
+			r.Arg(id).Resize(abi.MaxLength &^ 7)
+		}
+		assert.EqualValues(t, fakeverbs.RingSize, do(t, c, r).Output("mi.size"))
+	}
+	// A write can describe more than an attribute can.
+	r := c.Request("EX_CREATE_CQ", verbgen.ExtendedWrite)
+	r.Arg(abi.AttrCoreOut).Resize(abi.MaxLength + 9)
+	assert.EqualValues(t, fakeverbs.RingSize, do(t, c, r).Output("mi.size"))
+	r.Arg(abi.AttrCoreIn).Resize(abi.MaxLength + 1)
+	assert.Equal(t, unix.EOPNOTSUPP, try(c, r))
+}
+
 func TestPollIsBoundedByItsBuffer(t *testing.T) {
 	w, c := openRXE(t, rdmaproxy.Config{})
 	r := c.Request("POLL_CQ", verbgen.Write).SetParam(abi.ParamEntries, math.MaxUint32)

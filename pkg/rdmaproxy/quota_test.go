@@ -109,6 +109,18 @@ func TestPinBudget(t *testing.T) {
 	do(t, c, beyond)
 }
 
+func TestGPUSharesThePinBudget(t *testing.T) {
+	w, c := openRXE(t, rdmaproxy.Config{Pin: pin.Config{Limit: pin.Limit{Bytes: pageSize}}})
+	region, err := w.Container.PinForGPU(w.Task, c.Buffer, pageSize, true)
+	require.NoError(t, err)
+	defer region.Release()
+	_, err = w.Container.PinForGPU(w.Task, c.Buffer+pageSize, pageSize, true)
+	assert.Equal(t, unix.ENOMEM, err)
+	assertRefusedOnce(t, w, pin.ReasonSandbox, "refused pinning for a GPU")
+	assert.Equal(t, unix.ENOMEM, try(c, register(c, c.Buffer+pageSize, 1)))
+	do(t, c, register(c, c.Buffer, 1))
+}
+
 func TestQueueMemoryCap(t *testing.T) {
 	const limit = 1 << 20
 	w, c := openRXE(t, rdmaproxy.Config{Caps: rdmaproxy.Caps{QueueMemory: limit}, Pin: pin.Config{Limit: pin.Limit{Bytes: pageSize}}})

@@ -47,7 +47,7 @@ func suspend(t *testing.T, w *fakeverbs.World, f *fakeverbs.File, r *verbgen.Req
 		t.Fatalf("%v ended before its step %q: %v", r.Form, at, err)
 	}
 	// A stall must fail the test, and not hang it.
-	watchdog := time.AfterFunc(2*time.Minute, func() { panic("a suspended " + r.Form.String() + " holds up other requests") })
+	watchdog := time.AfterFunc(2*time.Minute, func() { panic("a suspended " + r.String() + " holds up other requests") })
 	resume = sync.OnceValues(func() (*verbgen.Image, error) {
 		watchdog.Stop()
 		close(proceed)
