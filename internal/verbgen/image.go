@@ -102,7 +102,7 @@ func (m *Image) putWords(at int, in, out uint16) {
 
 // setResponse sets a write's response address, which follows the header in both kinds.
 func (m *Image) setResponse(addr uint64) {
-	abi.U64("").Put(m.Bytes[abi.WriteHeaderSize:m.Count], addr)
+	abi.U64("").Put(m.Bytes[abi.WriteHeaderSize:], addr)
 }
 
 func (m *Image) place(id uint16) place {
