@@ -57,11 +57,13 @@ func (f *File) shutdown() {
 // since objects refer to older ones.
 func teardownRank(typ abi.Object) int {
 	switch typ {
-	case abi.ObjectFlow:
+	case abi.ObjectFlow, abi.ObjectMW:
+		// These may be bound to a queue pair. Soft-RoCE on older kernels waits 50
+		// seconds for a window to let go of one, and then frees it regardless.
 		return 0
 	case abi.ObjectQP:
 		return 1
-	case abi.ObjectMW, abi.ObjectIndTable, abi.ObjectWQ, abi.ObjectSRQ, abi.ObjectCQ:
+	case abi.ObjectIndTable, abi.ObjectWQ, abi.ObjectSRQ, abi.ObjectCQ:
 		// A resized queue's ring may be a region that is newer than the queue.
 		return 2
 	}

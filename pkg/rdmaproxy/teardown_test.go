@@ -28,7 +28,7 @@ func TestCloseStopsTrafficFirst(t *testing.T) {
 	})
 	c.Close()
 	assert.Equal(t, []string{
-		"FLOW_DESTROY", "DETACH_MCAST", "QP_DESTROY", "MW_DESTROY", "SRQ_DESTROY", "CQ_DESTROY", "AH_DESTROY", "MR_DESTROY", "PD_DESTROY",
+		"MW_DESTROY", "FLOW_DESTROY", "DETACH_MCAST", "QP_DESTROY", "SRQ_DESTROY", "CQ_DESTROY", "AH_DESTROY", "MR_DESTROY", "PD_DESTROY",
 	}, order)
 }
 

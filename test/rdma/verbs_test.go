@@ -3,6 +3,7 @@
 package rdma_test
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -58,10 +59,16 @@ func TestVerbsOnLinux(t *testing.T) {
 	c.Run(t, append([]string{"verbs", "-w"}, eitherABI...)...)
 }
 
+// kernelWarnings returns the host's count of WARNs, which Linux has from 6.2 on.
+func kernelWarnings() string {
+	count, _ := os.ReadFile("/sys/kernel/warn_count")
+	return string(count)
+}
+
 func TestVerbs(t *testing.T) {
 	for _, platform := range platforms() {
 		t.Run(platform, func(t *testing.T) {
-			before := rig.Resources(t)
+			before, warnings := rig.Resources(t), kernelWarnings()
 			// Without this flag, runsc takes CAP_NET_RAW away.
 			c := rig.Start(t, rig.Config{Platform: platform, Flags: []string{"--net-raw"}})
 			runCases(t, c, casesFor(platform)...)
@@ -69,6 +76,7 @@ func TestVerbs(t *testing.T) {
 				t.Run("write-only", func(t *testing.T) { runCases(t, c, append([]string{"-w"}, eitherABI...)...) })
 			}
 			rig.WaitResources(t, before)
+			require.Equal(t, warnings, kernelWarnings(), "the host's kernel has warned; see dmesg")
 		})
 	}
 }
