@@ -52,6 +52,7 @@ func TestChannelsBehaveAsOnLinux(t *testing.T) {
 
 func TestOtherDevicesAreOutOfReach(t *testing.T) {
 	rig.LabOnly(t)
+	rig.OnKernel(t, "6.12")
 	const other = "10.78.0.1"
 	hostShell(t, `ip link add cm1 type dummy; ip address add `+other+`/24 dev cm1; ip link set cm1 up
 		rdma link add rxe_cm1 type rxe netdev cm1`)

@@ -31,13 +31,11 @@ type program struct {
 	want string
 	// overTCP says that the client first meets the server on a TCP port.
 	overTCP bool
-	// kernel is the one kernel on which the lab runs it, if not on both.
-	kernel string
 }
 
 func perftest(name, options string) program {
 	command := name + " -R -F -n 20 -p $PORT " + options
-	return program{name: name, server: command, client: command + " $ADDRESS", want: `(?m)^ \d+ +20 +\d`, kernel: "6.12"}
+	return program{name: name, server: command, client: command + " $ADDRESS", want: `(?m)^ \d+ +20 +\d`}
 }
 
 var programs = []program{
@@ -56,19 +54,18 @@ var programs = []program{
 	perftest("ib_send_lat", ""),
 	perftest("ib_atomic_lat", ""),
 	{
-		name: "fi_pingpong", kernel: "6.12", overTCP: true, want: `4k +10 +=10 `,
+		name: "fi_pingpong", overTCP: true, want: `4k +10 +=10 `,
 		server: "fi_pingpong -p verbs -e msg -c -S 4096 -I 10 -B $PORT",
 		client: "fi_pingpong -p verbs -e msg -c -S 4096 -I 10 -P $PORT $ADDRESS",
 	},
 }
 
 func TestPrograms(t *testing.T) {
+	// TestAcrossNetworkNamespaces runs two of them on the newer kernel.
+	rig.OnKernel(t, "6.12")
 	servers, clients := rig.Start(t, programConfig()), rig.Start(t, programConfig())
 	for _, p := range programs {
 		t.Run(p.name, func(t *testing.T) {
-			if p.kernel != "" {
-				rig.OnKernel(t, p.kernel)
-			}
 			port := cmp.Or(p.port, rig.Port())
 			expand := strings.NewReplacer("$ADDRESS", rig.Address(), "$PORT", port).Replace
 			server := servers.Exec(t, strings.Fields(expand(p.server))...)

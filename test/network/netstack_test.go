@@ -38,6 +38,7 @@ func addPod(t *testing.T) (netNS, port string) {
 // that stays in the host's namespace.
 func TestSecondInterface(t *testing.T) {
 	rig.LabOnly(t)
+	rig.OnKernel(t, "7.3")
 	netNS, port := addPod(t)
 	addDevice(t, "shared", "shared0", "10.84.0.1/24")
 	change(t, `ip link add link shared0 name net1 netns pod type macvlan
