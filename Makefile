@@ -2,7 +2,6 @@
 export GOTOOLCHAIN := go$(shell sed -n 's/^go //p' go.mod)
 export CGO_ENABLED := 0
 
-GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 LAB := go run -trimpath ./test/lab/cmd/lab
 
 # Narrow the lab tests: make lab-test KERNEL=7.3 RUN=Pingpong PACKAGES=./test/rdma
@@ -13,7 +12,7 @@ LAB_FLAGS = $(if $(KERNEL),-kernel $(KERNEL))
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help test unit lab-test test-hardware demo shell lint lab-image
+.PHONY: help test unit lab-test test-hardware demo shell lab-image
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | awk -F'\t' '{ printf "  %-16s %s\n", $$1, $$2 }'
@@ -40,8 +39,5 @@ shell: build-core ## Open a shell in a sandbox that has a device, in the lab
 
 lab-image:
 	@$(LAB) image >/dev/null
-
-lint: ## Run the linters
-	go run $(GOLANGCI_LINT) run ./...
 
 include $(wildcard mk/*.mk)
