@@ -1,0 +1,76 @@
+//go:build lab && k8s
+
+package k8s
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaproxy/rdmaproxy/test/internal/node"
+	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
+)
+
+func TestKubernetes(t *testing.T) {
+	rig.LabOnly(t)
+	require.NoError(t, os.WriteFile("/proc/sys/vm/nr_hugepages", []byte("8"), 0o644))
+	c := startCluster(t)
+	c.serveDNS(t)
+	c.offer(t, sharedResource, node.Devices(rig.Nodes(t, rig.Device())...))
+	c.offer(t, brokenResource, map[string]string{"/dev/infiniband/uverbs31": "/dev/null"})
+	c.awaitResources(t, sharedResource, brokenResource)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(c.kubectl(t, "describe", "pods"))
+		}
+	})
+
+	c.kubectl(t, "label", "node", nodeName, "gvisor-rdma=true")
+	// Validation would have the API server compute its OpenAPI schema, which takes minutes here.
+	c.kubectl(t, "apply", "--validate=false", "-f", filepath.Join(node.Deploy, "runtimeclass.yaml"))
+	c.kubectl(t, "apply", "--validate=false", "-f", filepath.Join(node.Deploy, "examples/write-bw.yaml"), "-f", "testdata/pods.yaml")
+
+	t.Run("the example pods run ib_write_bw", func(t *testing.T) {
+		before := rig.Counter(t, "hw_counters/sent_pkts")
+		c.schedule(t, "write-bw-server", "write-bw-client")
+		for _, pod := range []string{"write-bw-server", "write-bw-client"} {
+			if status := c.awaitEnd(t, pod); status.Phase != "Succeeded" {
+				t.Fatalf("%s: %+v\n%s", pod, status, c.kubectl(t, "logs", pod))
+			}
+		}
+		log := c.kubectl(t, "logs", "write-bw-client")
+		result := regexp.MustCompile(`(?m)^ 65536 +1000 +[\d.]+ +([\d.]+)`).FindStringSubmatch(log)
+		require.NotNil(t, result, log)
+		t.Logf("%s MiB/s", result[1])
+		assert.GreaterOrEqual(t, rig.Counter(t, "hw_counters/sent_pkts")-before, uint64(1000*65536/4096))
+	})
+
+	c.schedule(t, "greedy", "broken", "hugepages")
+	t.Run("a pod that registers past its limit gets ENOMEM and lives", func(t *testing.T) {
+		status := c.awaitEnd(t, "greedy")
+		assert.Equal(t, "= ok\n= ENOMEM\n= ok\n= ok\n"+"= ok\n= ok\n= ok\n= ENOMEM\n", c.kubectl(t, "logs", "greedy"))
+		require.Len(t, status.ContainerStatuses, 1, status.Message)
+		assert.Equal(t, "Completed", status.ContainerStatuses[0].State.Terminated.Reason)
+	})
+	t.Run("kubectl describe explains a bad device", func(t *testing.T) {
+		c.awaitEnd(t, "broken")
+		assert.Regexp(t, `/dev/infiniband/uverbs31.*not an RDMA`, c.kubectl(t, "describe", "pod", "broken"))
+		assert.Equal(t, "alive\n", c.kubectl(t, "logs", "broken", "sibling"))
+	})
+	t.Run("hugepages-2Mi gives what the manual says", func(t *testing.T) {
+		assert.Equal(t, "Succeeded", c.awaitEnd(t, "hugepages").Phase)
+		assert.Equal(t, `MAP_HUGETLB: mmap ok
+MAP_HUGETLB: register ok
+MAP_HUGETLB: written
+MFD_HUGETLB: EINVAL
+volume: create ok
+volume: mmap ok
+volume: register EFAULT
+volume: written
+`, c.kubectl(t, "logs", "hugepages"))
+	})
+}

@@ -1,0 +1,74 @@
+apiVersion: v1
+kind: Pod
+metadata:
+  name: greedy
+spec:
+  runtimeClassName: gvisor-rdma
+  restartPolicy: Never
+  # The limit is the pod's alone, so that no container's limit stands in for it.
+  resources:
+    limits:
+      memory: 256Mi
+  containers:
+    - name: greedy
+      image: localhost/perftest:latest
+      imagePullPolicy: Never
+      env:
+        - {name: RDMA_TEST_DEVICE, value: rxe0}
+        - {name: RDMA_TEST_GID, value: "1"}
+      command:
+        - sh
+        - -ec
+        - |
+          # 512 MiB, past the limit; then 64 MiB, which must still work.
+          printf '%s\n' 'map 536870912' register 'register 67108864' transfer | pin
+          # 200 MiB, within the budget, after the heap has taken 150 MiB.
+          printf '%s\n' 'map 157286400' touch 'map 209715200' register | pin
+      resources:
+        limits:
+          rdma/hca: 1
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: broken
+spec:
+  runtimeClassName: gvisor-rdma
+  restartPolicy: Never
+  containers:
+    - name: broken
+      image: localhost/perftest:latest
+      imagePullPolicy: Never
+      resources:
+        limits:
+          rdma/broken: 1
+    - name: sibling
+      image: localhost/perftest:latest
+      imagePullPolicy: Never
+      command: [sh, -c, echo alive]
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: hugepages
+spec:
+  runtimeClassName: gvisor-rdma
+  restartPolicy: Never
+  volumes:
+    - name: huge
+      emptyDir:
+        medium: HugePages
+  containers:
+    - name: hugepages
+      image: localhost/perftest:latest
+      imagePullPolicy: Never
+      env:
+        - {name: RDMA_TEST_DEVICE, value: rxe0}
+      command: [huge_pages, /hugepages]
+      volumeMounts:
+        - {name: huge, mountPath: /hugepages}
+      resources:
+        limits:
+          memory: 256Mi
+          hugepages-2Mi: 16Mi
+          rdma/hca: 1
