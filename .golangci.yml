@@ -23,10 +23,6 @@ linters:
       comparison: false
   exclusions:
     presets: [std-error-handling]
-    rules:
-      - path: _unsafe\.go$
-        linters: [govet]
-        text: unsafeptr
 
 formatters:
   enable: [gofmt]

@@ -9,7 +9,7 @@ import (
 //
 //go:nocheckptr
 func bytesAt(addr uint64, length int) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(uintptr(addr))), length)
+	return unsafe.Slice((*byte)(unsafe.Add(nil, addr)), length)
 }
 
 // peek reads this process's memory, and reports whether it could. It may come

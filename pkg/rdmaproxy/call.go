@@ -108,11 +108,6 @@ func (r *request) Queue(slot driver.Slot, offset, bytes uint64) {
 
 func (r *request) Release(slot driver.Slot) { r.subject.dropSlot(slot) }
 
-func (r *request) Unused() {
-	dropAll(r.ensureEffects().holdings)
-	r.holdings = nil
-}
-
 func (r *request) State() *any {
 	if r.effects == nil || r.subject == nil {
 		return nil

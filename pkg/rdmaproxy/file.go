@@ -118,7 +118,7 @@ func (r *request) classify(err error) (Result, error) {
 	if _, ok := err.(unix.Errno); ok { //nolint:errorlint // Only a bare errno is Linux's own answer.
 		return ResultError, err
 	}
-	if errno := r.file.container.report(r.name(), err); errno != err { //nolint:errorlint // Compares identity.
+	if errno := r.file.container.report(r.name(), err); errno != err {
 		return ResultRefused, errno
 	}
 	return ResultError, err

@@ -83,7 +83,7 @@ func (r *request) callHost() error {
 	err := r.file.host.Ioctl(r.message, op == abi.OpPostSend || op == abi.OpNotifyCQ)
 	// The message points to buffers that only r keeps alive.
 	runtime.KeepAlive(r)
-	if err == unix.EBADF && r.effects != nil && r.notDMABuf { //nolint:errorlint // A Host returns bare errnos.
+	if err == unix.EBADF && r.effects != nil && r.notDMABuf {
 		return unix.EINVAL
 	}
 	return err

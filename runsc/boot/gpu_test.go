@@ -54,12 +54,12 @@ func (n *nic) Ioctl(request []byte, _ bool) error {
 	for at := abi.IoctlHeaderSize; at < len(request); at += abi.WireAttrSize {
 		wire := abi.ParseWireAttr(request[at:])
 		for _, field := range verb.Attrs[verb.Index(wire.ID)].Fields {
-			switch {
-			case field.Kind == abi.NewHandle:
+			switch field.Kind {
+			case abi.NewHandle:
 				n.handles++
 				wire.Data = n.handles
 				wire.Put(request[at:])
-			case field.Kind == abi.UsedFD:
+			case abi.UsedFD:
 				n.dmabuf = int(int32(wire.Data))
 				if !isOpen(n.dmabuf) {
 					return unix.EBADF

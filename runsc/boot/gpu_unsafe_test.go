@@ -15,9 +15,9 @@ import (
 
 // appMirror is nvproxy's struct, as 40-nvproxy-pins.patch leaves it.
 type appMirror struct {
-	pinnedRanges []mm.PinnedRange
-	m, len       uintptr
-	unpin        func()
+	PinnedRanges []mm.PinnedRange
+	Addr, Len    uintptr
+	Unpin        func()
 }
 
 //go:linkname mirrorAppRange gvisor.dev/gvisor/pkg/sentry/devices/nvproxy.mirrorAppRange

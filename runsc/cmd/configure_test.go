@@ -36,7 +36,7 @@ func TestConfigureRefusesMistakes(t *testing.T) {
 	for _, c := range []struct{ engine, flags, want string }{
 		{"", "", "--runtime=containerd or"},
 		{"podman", "", "--runtime=containerd or"},
-		{"docker", "--netwrok=host", "not defined: -netwrok"},
+		{"docker", "--no-such-flag=host", "not defined: -no-such-flag"},
 		{"docker", "--network=hots", "hots"},
 		{"docker", "host", `"host" is not a flag`},
 		{"containerd", "", "needs the shim beside runsc"},

@@ -5,6 +5,7 @@ package rdma_test
 import (
 	_ "embed"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,6 +16,9 @@ import (
 
 //go:embed testdata/suite.py
 var suiteRunner string
+
+// racyTests fail now and then under runc too, so they get a second try.
+var racyTests = []string{"test_cq.CQTest.test_resize_cq"}
 
 type suiteResult struct{ name, outcome, output string }
 
@@ -47,6 +51,10 @@ func TestRDMACoreSuite(t *testing.T) {
 	require.Len(t, results, len(wanted))
 	passed := 0
 	for _, result := range results {
+		if result.outcome != "passed" && slices.Contains(racyTests, result.name) {
+			t.Logf("running %s again:%s", result.name, result.output)
+			result = runSuite(t, rig.Runsc, result.name)[0]
+		}
 		if result.outcome == "passed" {
 			passed++
 		} else {

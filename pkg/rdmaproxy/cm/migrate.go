@@ -71,11 +71,7 @@ func (c *Channel) adopt(id *id, from *Channel) error {
 		// Linux moves a listener's waiting requests but leaves their ids on the
 		// old file, where nothing would count or reach them. Fetch them now,
 		// while that file is sure to be open.
-		for range maxDrained {
-			if c.receive(from) != nil {
-				break
-			}
-		}
+		c.drain(from)
 	}
 	// Linux wakes nobody for the events that it has moved.
 	c.notify()
@@ -94,5 +90,14 @@ func (c *Channel) moveEntries(id *id, from *Channel) {
 	for g := range id.groups {
 		delete(from.groups, g.number)
 		c.groups[g.number] = g
+	}
+}
+
+// drain receives events until the host has no more.
+func (c *Channel) drain(from *Channel) {
+	for range maxDrained {
+		if c.receive(from) != nil {
+			return
+		}
 	}
 }

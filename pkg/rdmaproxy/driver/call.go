@@ -54,8 +54,6 @@ type Call interface {
 	// Release says that the host has let go of what the changed object had in a
 	// slot before this call. It is for Finish.
 	Release(Slot)
-	// Unused says that the host did not keep what this call pinned. It is for Finish.
-	Unused()
 
 	// State is the driver's own note on the object that the call creates, changes
 	// or destroys. It is nil if there is no such object.

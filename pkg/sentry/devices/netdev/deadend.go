@@ -74,7 +74,7 @@ func refusal(protocol tcpip.NetworkProtocolNumber, packet []byte) []byte {
 			return refusal4(ip.DestinationAddress(), ip.SourceAddress(), quote)
 		}
 	case header.IPv6ProtocolNumber:
-		if ip := header.IPv6(packet); ip.IsValid(len(packet)) && isTCPOrUDP(ip.TransportProtocol()) {
+		if ip := header.IPv6(packet); ip.IsValid(len(packet)) && isTCPOrUDP(tcpip.TransportProtocolNumber(ip.NextHeader())) {
 			return refusal6(ip.DestinationAddress(), ip.SourceAddress(), quote)
 		}
 	}

@@ -119,6 +119,6 @@ func TestAPeerRemovesItsContainerWhenTheConnectionEnds(t *testing.T) {
 
 	require.NoError(t, send.Encode(probe.Request{Op: probe.OpWait}))
 	require.NoError(t, near.Close())
-	<-done
+	t.Log("Serve returned", <-done)
 	assert.True(t, host.closed)
 }
