@@ -5,9 +5,11 @@ package network
 import (
 	"fmt"
 	"net"
+	"os/exec"
 	"strings"
 	"testing"
 
+	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -110,4 +112,34 @@ func TestDefaultRouteStays(t *testing.T) {
 	assert.Equal(t, "connected\n", c.Run(t, "netprobe", "connect", "10.80.0.1", port))
 	assert.NotContains(t, c.Shell(t, listGIDs("own")), gid(10, 80, 0, 2))
 	assert.Contains(t, c.Log(), "eth0 holds the default route")
+}
+
+// TestExclusiveMode moves a device into the sandbox's namespace and renames it,
+// and gives its node another name in the container.
+func TestExclusiveMode(t *testing.T) {
+	rig.LabOnly(t)
+	// The older kernel's Soft-RoCE cannot change its namespace.
+	rig.OnKernel(t, "7.3")
+	// The mode changes only once the namespaces of earlier tests have gone.
+	setMode := func(mode string) {
+		rig.Eventually(t, func() error { return exec.Command("rdma", "system", "set", "netns", mode).Run() })
+	}
+	setMode("exclusive")
+	t.Cleanup(func() { setMode("shared") })
+	netNS := addNetNS(t, "pod")
+	// The device appears in the host's namespace, wherever its interface is.
+	change(t, "ip netns exec pod sh -ec 'ip link add rdma0 type dummy; rdma link add before type rxe netdev rdma0'", "ip -n pod link delete rdma0")
+	nodes := rig.Nodes(t, "before")
+	cfg := rig.Config{Network: "sandbox", NetNS: netNS, Devices: nodes}
+
+	early := rig.Start(t, cfg, "true")
+	assert.NotZero(t, early.Init.Wait(t))
+	assert.Contains(t, early.Init.Output(), "move it with `rdma dev set before netns")
+	early.Delete(t)
+
+	onHost(t, `rdma dev set before netns pod
+		ip netns exec pod sh -ec 'rdma dev set before name after; ip addr add 10.81.0.2/24 dev rdma0; ip link set rdma0 up'`)
+	script := "rdma link; rdma dev; ls /sys/class/infiniband /sys/class/infiniband/after/ports/1/hw_counters; ibv_devinfo; " + listGIDs("after")
+	cfg.Edit = func(spec *specs.Spec) { spec.Linux.Devices[0].Path = "/dev/infiniband/uverbs77" }
+	assert.Equal(t, rig.Host(t, "ip", "netns", "exec", "pod", "sh", "-ec", script), rig.Run(t, cfg, "sh", "-ec", script))
 }

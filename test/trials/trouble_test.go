@@ -25,7 +25,6 @@ const (
 // host disturbs it, and expects the same answers of both.
 func TestDeviceTrouble(t *testing.T) {
 	rig.LabOnly(t)
-	rig.OnKernel(t, "7.3")
 	const address = "10.76.0.1"
 	onHost := func(t *testing.T, script string) { rig.Host(t, "sh", "-ec", script) }
 	// The device goes with its interface.
@@ -69,13 +68,20 @@ func TestDeviceTrouble(t *testing.T) {
 	t.Run("device deleted", func(t *testing.T) {
 		deletion := rig.Spawn(t, exec.Command("rdma", "link", "delete", "shaky"))
 		both(t, "RDMA_CM_EVENT_DEVICE_REMOVAL", "cm_event")
-		deletion.Succeed(t)
-		both(t, "ok", "event", eventDeviceFatal)
-		both(t, "register=EIO", "probe")
-		s.CloseStdin()
-		s.Succeed(t)
-		s.waitEmpty(t)
+		if rig.Kernel() == "6.12" {
+			// This kernel's Soft-RoCE waits for its users, who may go on meanwhile.
+			both(t, "register=ok", "probe")
+			assert.True(t, deletion.Running())
+		} else {
+			deletion.Succeed(t)
+			both(t, "ok", "event", eventDeviceFatal)
+			both(t, "register=EIO", "probe")
+			s.CloseStdin()
+			s.Succeed(t)
+			s.waitEmpty(t)
+		}
 		reference.Delete(t)
 		s.Delete(t)
+		deletion.Succeed(t)
 	})
 }

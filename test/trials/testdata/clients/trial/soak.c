@@ -4,6 +4,7 @@
 #define ARENA_SIZE (8 * MIB)
 #define LIVE_REGIONS 64
 #define TRAFFIC_INTERVAL 32
+#define REGIONS_PER_QP 10
 
 static struct loop loop;
 static char *arena;
@@ -63,5 +64,37 @@ COMMAND(churn)
 	for (int i = 0; i < LIVE_REGIONS; i++)
 		if (live[i])
 			CHECK_EQUAL(ibv_dereg_mr(live[i]), 0);
+	ANSWER("ok");
+}
+
+// Two connected queue pairs, and their share of the regions.
+static struct connection {
+	struct loop loop;
+	struct ibv_mr *regions[2 * REGIONS_PER_QP];
+} connections[4096];
+static long connection_count;
+
+// Takes the number of queue pairs to have, with ten times as many regions.
+COMMAND(scale)
+{
+	set_up();
+	CHECK(arg[0] / 2 <= sizeof(connections) / sizeof(connections[0]));
+	while (connection_count < arg[0] / 2) {
+		struct connection *c = &connections[connection_count++];
+
+		c->loop = loop;
+		connect_loop(&c->loop, NULL);
+		for (int i = 0; i < 2 * REGIONS_PER_QP; i++)
+			c->regions[i] = register_odd(READ_WRITE);
+		check_tail(&c->loop, c->regions[0]);
+	}
+	while (connection_count > arg[0] / 2) {
+		struct connection *c = &connections[--connection_count];
+
+		check_tail(&c->loop, c->regions[1]);
+		CHECK(ibv_destroy_qp(c->loop.initiator) == 0 && ibv_destroy_qp(c->loop.target) == 0);
+		for (int i = 0; i < 2 * REGIONS_PER_QP; i++)
+			CHECK_EQUAL(ibv_dereg_mr(c->regions[i]), 0);
+	}
 	ANSWER("ok");
 }
