@@ -123,8 +123,10 @@ func (p *probe) handleRDMA(req Request) (Response, error) {
 	}
 	switch req.Op {
 	case OpVerb:
+		resp, err := p.device.pdCycle().time(req.Duration)
 		// Allocating and freeing a protection domain are two verbs.
-		return repeat(req.Duration, 2, timed(p.device.cyclePD))
+		resp.Iterations *= 2
+		return resp, err
 	case OpConnectQP:
 		return repeat(req.Duration, 1, func() (time.Duration, error) { return p.device.connectQPs(req.Port) })
 	case OpConnectCM:

@@ -142,13 +142,7 @@ func (p *probe) register(spec Buffers, d time.Duration) (Response, error) {
 func (p *probe) cycle(set *bufferSet, d time.Duration) (Response, error) {
 	threads := make([]Response, len(set.buffers))
 	err := set.each(func(i int, buffer []byte) (err error) {
-		threads[i], err = repeat(d, 1, timed(func() error {
-			mr, err := p.device.register(buffer)
-			if err != nil {
-				return err
-			}
-			return p.device.deregister(mr)
-		}))
+		threads[i], err = p.device.regionCycle(buffer).time(d)
 		return err
 	})
 	var total Response

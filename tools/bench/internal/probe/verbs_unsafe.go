@@ -138,16 +138,15 @@ func openDevice(name string) (*device, error) {
 	return nil, fmt.Errorf("libibverbs does not see %s in the container", name)
 }
 
-func (d *device) cyclePD() error {
-	pd, err := d.allocPD.pointer(d.context)
-	if err != nil {
-		return err
-	}
-	return d.deallocPD.status(pd)
+func (d *device) pdCycle() cycle { return cycle{d.allocPD, d.deallocPD, [4]uintptr{d.context}} }
+
+func (d *device) regionCycle(buffer []byte) cycle {
+	return cycle{d.regMR, d.deregMR, [4]uintptr{d.pd, address(buffer), uintptr(len(buffer)), accessReadWrite}}
 }
 
 func (d *device) register(buffer []byte) (mr uintptr, err error) {
-	return d.regMR.pointer(d.pd, address(buffer), uintptr(len(buffer)), accessReadWrite)
+	c := d.regionCycle(buffer)
+	return c.create.pointer(c.args[:]...)
 }
 
 func (d *device) deregister(mr uintptr) error {

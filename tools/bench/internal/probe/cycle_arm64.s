@@ -1,0 +1,34 @@
+#include "go_asm.h"
+#include "textflag.h"
+
+GLOBL ·cycleEntry(SB), RODATA, $8
+DATA ·cycleEntry(SB)/8, $cycleLoop<>(SB)
+
+// int cycleLoop(struct cycleState *)
+TEXT cycleLoop<>(SB), NOSPLIT|NOFRAME, $0
+	SUB  $16, RSP
+	STP  (R19, R30), (RSP)
+	MOVD R0, R19
+
+again:
+	LDP   (cycleState_args+0)(R19), (R0, R1)
+	LDP   (cycleState_args+16)(R19), (R2, R3)
+	MOVD  cycleState_create(R19), R9
+	CALL  (R9)
+	CBZ   R0, null
+	MOVD  cycleState_destroy(R19), R9
+	CALL  (R9)
+	CBNZW R0, done
+	MOVD  cycleState_left(R19), R9
+	SUB   $1, R9
+	MOVD  R9, cycleState_left(R19)
+	CBNZ  R9, again
+	B     done
+
+null:
+	MOVD $-1, R0
+
+done:
+	LDP (RSP), (R19, R30)
+	ADD $16, RSP
+	RET
