@@ -23,13 +23,13 @@ func (v *view) prefault(filled bool) {
 	if v.length < minCachedSize {
 		return
 	}
-	resident := v.looksResident()
-	if filled && resident {
+	// A view that was filled before has mostly kept all of its pages, or none.
+	if filled && v.looksResident(1) {
 		return
 	}
 	// A read fault maps the resident neighbours too, and as writable as the mapping.
 	advice := unix.MADV_POPULATE_READ
-	if v.writable && !resident {
+	if v.writable && !v.looksResident(residencySamples) {
 		advice = unix.MADV_POPULATE_WRITE
 	}
 	var next atomic.Uint64
@@ -49,9 +49,9 @@ func (v *view) prefault(filled bool) {
 	helpers.Wait()
 }
 
-func (v *view) looksResident() bool {
-	for i := range uint64(residencySamples) {
-		at := v.length * (2*i + 1) / (2 * residencySamples) / pageSize * pageSize
+func (v *view) looksResident(samples uint64) bool {
+	for i := range samples {
+		at := v.length * (2*i + 1) / (2 * samples) / pageSize * pageSize
 		if absentBytes(v.addr+uintptr(at), pageSize) != 0 {
 			return false
 		}
