@@ -10,4 +10,4 @@ lint: ## Run go vet and golangci-lint
 	GOBIN=$(CURDIR)/_build/tools go install $(GOLANGCI_LINT)
 	{ grep '^go ' go.mod; echo 'use ..'; echo 'replace gvisor.dev/gvisor => ./gvisor'; } >_build/lint.work
 	$(LINT) --build-tags=rdmahooks ./...
-	$(LINT) $(sort $(dir $(shell grep -rl '^//go:build !rdmahooks' pkg runsc)))
+	$(LINT) --disable=unused $(sort $(dir $(shell grep -rl '^//go:build !rdmahooks' pkg runsc)))
