@@ -130,7 +130,7 @@ var (
 		{"unmapped", func(c *Client, _ uint64) uint64 { return c.Unmapped }},
 		{"read-only", func(c *Client, _ uint64) uint64 { return c.ReadOnly }},
 	}
-	highBits = badValue{"high bits", func(_ *Client, valid uint64) uint64 { return valid | 1<<32 }}
+	highBits = badValue{"high bits", func(_ *Client, valid uint64) uint64 { return valid ^ 1<<32 }}
 	plusOne  = badValue{"plus one", func(_ *Client, valid uint64) uint64 { return valid + 1 }}
 )
 
