@@ -8,7 +8,6 @@ import (
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
-	"gvisor.dev/gvisor/pkg/fdnotifier"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
@@ -16,6 +15,7 @@ import (
 	"gvisor.dev/gvisor/pkg/waiter"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/cm"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/internal/hostfile"
 )
 
 // Params is what Open needs besides the arguments of vfs.Device.Open.
@@ -37,24 +37,23 @@ type file struct {
 	vfs.DentryMetadataFileDescriptionImpl
 	vfs.NoLockFD
 
-	hostFD  int32
 	channel *cm.Channel
 	opener  *auth.Credentials
 	onClose func()
-	queue   waiter.Queue
+	watcher hostfile.Watcher
 }
 
 // Open returns a new event channel.
 func Open(ctx context.Context, mnt *vfs.Mount, d *vfs.Dentry, opts vfs.OpenOptions, p Params) (*vfs.FileDescription, error) {
-	f := &file{hostFD: int32(p.HostFD), opener: auth.CredentialsFromContext(ctx), onClose: p.OnClose}
+	f := &file{opener: auth.CredentialsFromContext(ctx), onClose: p.OnClose}
 	if f.onClose == nil {
 		f.onClose = func() {}
 	}
 	host := cm.HostFD(p.HostFD)
-	err := fdnotifier.AddFD(f.hostFD, &f.queue)
+	err := f.watcher.Start(int32(p.HostFD))
 	if err == nil {
-		if f.channel, err = p.Proxy.Open(host, p.Grant, func() { f.queue.Notify(waiter.ReadableEvents) }); err != nil {
-			fdnotifier.RemoveFD(f.hostFD)
+		if f.channel, err = p.Proxy.Open(host, p.Grant, f.watcher.NotifyReadable); err != nil {
+			f.watcher.Stop()
 		}
 	}
 	if err != nil {
@@ -62,13 +61,7 @@ func Open(ctx context.Context, mnt *vfs.Mount, d *vfs.Dentry, opts vfs.OpenOptio
 		f.onClose()
 		return nil, guestError(err)
 	}
-	if err := f.vfsfd.Init(f, opts.Flags, f.opener, mnt, d, &vfs.FileDescriptionOptions{
-		UseDentryMetadata: true,
-		DenyPRead:         true,
-		DenyPWrite:        true,
-		DenySpliceIn:      true,
-		SpecialFile:       true,
-	}); err != nil {
+	if err := f.vfsfd.Init(f, opts.Flags, f.opener, mnt, d, hostfile.Options()); err != nil {
 		f.Release(ctx)
 		return nil, err
 	}
@@ -77,7 +70,7 @@ func Open(ctx context.Context, mnt *vfs.Mount, d *vfs.Dentry, opts vfs.OpenOptio
 
 // Release implements vfs.FileDescriptionImpl.Release.
 func (f *file) Release(ctx context.Context) {
-	fdnotifier.RemoveFD(f.hostFD)
+	f.watcher.Stop()
 	// The host waits for each id's work in progress.
 	ctx.UninterruptibleSleepStart()
 	f.channel.Close()
@@ -88,7 +81,7 @@ func (f *file) Release(ctx context.Context) {
 // Write implements vfs.FileDescriptionImpl.Write.
 func (f *file) Write(ctx context.Context, src usermem.IOSequence, _ vfs.WriteOptions) (int64, error) {
 	t := kernel.TaskFromContext(ctx)
-	if t == nil || !samePrivilege(t.Credentials(), f.opener) {
+	if t == nil || !hostfile.MayWrite(t.Credentials(), f.opener) {
 		return 0, linuxerr.EACCES
 	}
 	size := src.NumBytes()
@@ -134,34 +127,17 @@ func (f *file) Readiness(mask waiter.EventMask) waiter.EventMask {
 	if f.channel.HoldsEvent() {
 		return mask & waiter.ReadableEvents
 	}
-	return fdnotifier.NonBlockingPoll(f.hostFD, mask&waiter.ReadableEvents)
+	return f.watcher.Poll(mask & waiter.ReadableEvents)
 }
 
 // EventRegister implements waiter.Waitable.EventRegister.
-func (f *file) EventRegister(e *waiter.Entry) error {
-	f.queue.EventRegister(e)
-	if err := fdnotifier.UpdateFD(f.hostFD); err != nil {
-		f.queue.EventUnregister(e)
-		return err
-	}
-	return nil
-}
+func (f *file) EventRegister(e *waiter.Entry) error { return f.watcher.Register(e) }
 
 // EventUnregister implements waiter.Waitable.EventUnregister.
-func (f *file) EventUnregister(e *waiter.Entry) {
-	f.queue.EventUnregister(e)
-	_ = fdnotifier.UpdateFD(f.hostFD) // at worst the host wakes an empty queue
-}
+func (f *file) EventUnregister(e *waiter.Entry) { f.watcher.Unregister(e) }
 
 // Epollable implements vfs.FileDescriptionImpl.Epollable.
 func (f *file) Epollable() bool { return true }
-
-// samePrivilege serves the purpose of Linux's ib_safe_file_access: a program
-// that has gained privileges must not be tricked into writing a command.
-func samePrivilege(a, b *auth.Credentials) bool {
-	return a.EffectiveKUID == b.EffectiveKUID && a.EffectiveKGID == b.EffectiveKGID &&
-		a.EffectiveCaps == b.EffectiveCaps && a.UserNamespace == b.UserNamespace
-}
 
 func guestError(err error) error {
 	errno, ok := errors.AsType[unix.Errno](err)

@@ -7,11 +7,12 @@ import (
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
-	"gvisor.dev/gvisor/pkg/fdnotifier"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/usermem"
 	"gvisor.dev/gvisor/pkg/waiter"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/internal/hostfile"
 )
 
 // maxEventSize has room for the longest record, a DEVX command's output.
@@ -26,16 +27,16 @@ type eventFD struct {
 	vfs.DentryMetadataFileDescriptionImpl
 	vfs.NoLockFD
 
-	hostFD int32
-	closed func()
-	queue  waiter.Queue
+	hostFD  int32
+	closed  func()
+	watcher hostfile.Watcher
 }
 
 func newEventFD(t *kernel.Task, hostFD int32, closed func()) (*vfs.FileDescription, error) {
 	fd := &eventFD{hostFD: hostFD, closed: closed}
 	err := unix.SetNonblock(int(hostFD), true)
 	if err == nil {
-		err = fdnotifier.AddFD(hostFD, &fd.queue)
+		err = fd.watcher.Start(hostFD)
 	}
 	if err != nil {
 		fd.closeHost()
@@ -43,7 +44,7 @@ func newEventFD(t *kernel.Task, hostFD int32, closed func()) (*vfs.FileDescripti
 	}
 	vd := t.Kernel().VFS().NewAnonVirtualDentry("[infinibandevent]")
 	defer vd.DecRef(t)
-	if err := fd.vfsfd.Init(fd, linux.O_RDONLY, t.Credentials(), vd.Mount(), vd.Dentry(), streamOptions()); err != nil {
+	if err := fd.vfsfd.Init(fd, linux.O_RDONLY, t.Credentials(), vd.Mount(), vd.Dentry(), hostfile.Options()); err != nil {
 		fd.Release(t)
 		return nil, err
 	}
@@ -52,7 +53,7 @@ func newEventFD(t *kernel.Task, hostFD int32, closed func()) (*vfs.FileDescripti
 
 // Release implements vfs.FileDescriptionImpl.Release.
 func (fd *eventFD) Release(context.Context) {
-	fdnotifier.RemoveFD(fd.hostFD)
+	fd.watcher.Stop()
 	fd.closeHost()
 }
 
@@ -78,26 +79,13 @@ func (fd *eventFD) Read(ctx context.Context, dst usermem.IOSequence, _ vfs.ReadO
 }
 
 // Readiness implements waiter.Waitable.Readiness.
-func (fd *eventFD) Readiness(mask waiter.EventMask) waiter.EventMask {
-	return fdnotifier.NonBlockingPoll(fd.hostFD, mask)
-}
+func (fd *eventFD) Readiness(mask waiter.EventMask) waiter.EventMask { return fd.watcher.Poll(mask) }
 
 // EventRegister implements waiter.Waitable.EventRegister.
-func (fd *eventFD) EventRegister(e *waiter.Entry) error {
-	fd.queue.EventRegister(e)
-	if err := fdnotifier.UpdateFD(fd.hostFD); err != nil {
-		fd.queue.EventUnregister(e)
-		return err
-	}
-	return nil
-}
+func (fd *eventFD) EventRegister(e *waiter.Entry) error { return fd.watcher.Register(e) }
 
 // EventUnregister implements waiter.Waitable.EventUnregister.
-func (fd *eventFD) EventUnregister(e *waiter.Entry) {
-	fd.queue.EventUnregister(e)
-	// If this fails, the notifier wakes for nobody.
-	_ = fdnotifier.UpdateFD(fd.hostFD)
-}
+func (fd *eventFD) EventUnregister(e *waiter.Entry) { fd.watcher.Unregister(e) }
 
 // Epollable implements vfs.FileDescriptionImpl.Epollable.
 func (*eventFD) Epollable() bool { return true }

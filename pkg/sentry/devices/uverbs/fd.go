@@ -16,6 +16,7 @@ import (
 	"gvisor.dev/gvisor/pkg/usermem"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/internal/hostfile"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -46,15 +47,11 @@ func NewFD(ctx context.Context, c *rdmaproxy.Container, device rdmaproxy.Device,
 		return nil, err
 	}
 	fd := &deviceFD{file: file, host: host, opener: auth.CredentialsFromContext(ctx)}
-	if err := fd.vfsfd.Init(fd, opts.Flags, fd.opener, mnt, dentry, streamOptions()); err != nil {
+	if err := fd.vfsfd.Init(fd, opts.Flags, fd.opener, mnt, dentry, hostfile.Options()); err != nil {
 		file.Close()
 		return nil, err
 	}
 	return &fd.vfsfd, nil
-}
-
-func streamOptions() *vfs.FileDescriptionOptions {
-	return &vfs.FileDescriptionOptions{UseDentryMetadata: true, DenyPRead: true, DenyPWrite: true, DenySpliceIn: true, SpecialFile: true}
 }
 
 // Release implements vfs.FileDescriptionImpl.Release. Each mapping holds a
@@ -78,7 +75,7 @@ func (fd *deviceFD) Write(ctx context.Context, src usermem.IOSequence, _ vfs.Wri
 	if t == nil || src.IO != usermem.IO(t.MemoryManager()) || src.NumBytes() == 0 {
 		return 0, linuxerr.EINVAL
 	}
-	if !samePrivileges(t.Credentials(), fd.opener) {
+	if !hostfile.MayWrite(t.Credentials(), fd.opener) {
 		return 0, linuxerr.EACCES
 	}
 	var done int64
@@ -98,13 +95,6 @@ func (fd *deviceFD) Write(ctx context.Context, src usermem.IOSequence, _ vfs.Wri
 		}
 	}
 	return done, nil
-}
-
-// samePrivileges keeps a privileged program from being tricked into writing a
-// command to a file that it inherited. Linux also turns away the opener's children.
-func samePrivileges(writer, opener *auth.Credentials) bool {
-	return writer == opener || (writer.EffectiveKUID == opener.EffectiveKUID && writer.EffectiveKGID == opener.EffectiveKGID &&
-		writer.EffectiveCaps == opener.EffectiveCaps && writer.UserNamespace == opener.UserNamespace)
 }
 
 // writeError keeps the rdma cgroup's EAGAIN from being taken for "would block".
