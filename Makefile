@@ -8,6 +8,8 @@ LAB := go run -trimpath ./test/lab/cmd/lab
 KERNEL ?=
 RUN ?=
 PACKAGES ?= ./...
+# THOROUGH=1 runs the slow tests on the newer kernel too.
+THOROUGH ?=
 LAB_FLAGS = $(if $(KERNEL),-kernel $(KERNEL))
 
 .DEFAULT_GOAL := help
@@ -24,7 +26,7 @@ unit: lab-image ## Run the unit tests, with the race detector
 	CGO_ENABLED=1 go test -trimpath -race ./...
 
 lab-test: build ## Run the end-to-end tests in the lab, on both kernels
-	$(LAB) test $(LAB_FLAGS) -run '$(RUN)' $(PACKAGES)
+	$(LAB) test $(LAB_FLAGS) -env RDMA_TEST_THOROUGH=$(THOROUGH) -run '$(RUN)' $(PACKAGES)
 
 test-hardware: build ## Run the end-to-end tests on this host's card: DEVICE=mlx5_0
 	$(if $(DEVICE),,$(error Name a device that ibv_devices lists: make test-hardware DEVICE=mlx5_0))

@@ -18,6 +18,7 @@ import (
 // its node's number are not zero, and compares what it sees with the host.
 func TestDiscovery(t *testing.T) {
 	rig.LabOnly(t)
+	rig.Slow(t)
 	addDevice(t, "mine", "mine0", "10.78.0.1/24")
 	change(t, "ip link add bare0 type dummy", "ip link delete bare0")
 	nodes := rig.Nodes(t, "mine")

@@ -118,6 +118,7 @@ func TestOverreachIsRefused(t *testing.T) {
 }
 
 func TestBudget(t *testing.T) {
+	rig.Slow(t)
 	c := limited(t, rig.Config{})
 
 	t.Run("outlasts the process", func(t *testing.T) {
@@ -217,6 +218,7 @@ func TestPinLimitSettings(t *testing.T) {
 
 // TestProcessLimits holds a sandbox and runc to the same answers.
 func TestProcessLimits(t *testing.T) {
+	rig.Slow(t)
 	for _, runtime := range []rig.Runtime{rig.Runc, rig.Runsc} {
 		t.Run(runtime.String(), func(t *testing.T) {
 			c := rig.Start(t, rig.Config{Runtime: runtime, Rlimits: []specs.POSIXRlimit{}, AddCaps: []string{"CAP_IPC_LOCK"}})

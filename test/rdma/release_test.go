@@ -45,6 +45,7 @@ func waitUnpinned(t *testing.T, c *rig.Container) {
 }
 
 func TestEverythingIsReleased(t *testing.T) {
+	rig.Slow(t)
 	before := rig.Resources(t)
 	c := rig.Start(t, rig.Config{})
 	native := rig.Start(t, rig.Config{Runtime: rig.Native})

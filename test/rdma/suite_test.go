@@ -36,6 +36,7 @@ func runSuite(t *testing.T, runtime rig.Runtime, names ...string) []suiteResult 
 
 // TestRDMACoreSuite wants each test that passes under runc to pass in a sandbox.
 func TestRDMACoreSuite(t *testing.T) {
+	rig.Slow(t)
 	var wanted []string
 	onDemand := 0
 	for _, result := range runSuite(t, rig.Runc) {

@@ -68,12 +68,18 @@ func kernelWarnings() string {
 func TestVerbs(t *testing.T) {
 	for _, platform := range platforms() {
 		t.Run(platform, func(t *testing.T) {
+			if platform != rig.Platform() {
+				rig.Slow(t)
+			}
 			before, warnings := rig.Resources(t), kernelWarnings()
 			// Without this flag, runsc takes CAP_NET_RAW away.
 			c := rig.Start(t, rig.Config{Platform: platform, Flags: []string{"--net-raw"}})
 			runCases(t, c, casesFor(platform)...)
 			if platform == rig.Platform() {
-				t.Run("write-only", func(t *testing.T) { runCases(t, c, append([]string{"-w"}, eitherABI...)...) })
+				t.Run("write-only", func(t *testing.T) {
+					rig.Slow(t)
+					runCases(t, c, append([]string{"-w"}, eitherABI...)...)
+				})
 			}
 			rig.WaitResources(t, before)
 			require.Equal(t, warnings, kernelWarnings(), "the host's kernel has warned; see dmesg")

@@ -29,7 +29,8 @@ func countVerbs(t *testing.T, c *rig.Container) map[string]int {
 }
 
 func TestReceivingNeverEntersTheProxy(t *testing.T) {
-	onOneKernel(t)
+	rig.LabOnly(t)
+	rig.Slow(t)
 	const messages = 50
 	c := rig.Start(t, rig.Config{}, "peer")
 	inside, outside := client{c.Init}, client{rig.Start(t, rig.Config{Runtime: rig.Native}, "peer").Init}

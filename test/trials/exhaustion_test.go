@@ -56,7 +56,8 @@ func setSysctl(t *testing.T, name string, value int) {
 }
 
 func TestExhaustion(t *testing.T) {
-	onOneKernel(t)
+	rig.LabOnly(t)
+	rig.Slow(t)
 	setSysctl(t, "vm/max_map_count", maxMapCount)
 	before := rig.Resources(t)
 	neighbour := startSandbox(t, rig.Config{})

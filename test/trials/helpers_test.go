@@ -30,15 +30,6 @@ func amount(quick, full int) int {
 	return quick
 }
 
-// onOneKernel keeps a quick form off the newer kernel.
-func onOneKernel(t *testing.T) {
-	t.Helper()
-	rig.LabOnly(t)
-	if !*long {
-		rig.OnKernel(t, "6.12")
-	}
-}
-
 // client is a program that answers each line of input with a line "= ANSWER".
 type client struct{ *rig.Process }
 

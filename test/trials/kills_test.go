@@ -31,7 +31,8 @@ func inPod(root string) rig.Config {
 }
 
 func TestKills(t *testing.T) {
-	onOneKernel(t)
+	rig.LabOnly(t)
+	rig.Slow(t)
 	before := rig.Resources(t)
 	native := rig.Start(t, rig.Config{Runtime: rig.Native})
 	writer := await(t, native.Exec(t, "trial"))

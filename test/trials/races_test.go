@@ -9,7 +9,8 @@ import (
 )
 
 func TestRaces(t *testing.T) {
-	onOneKernel(t)
+	rig.LabOnly(t)
+	rig.Slow(t)
 	before := rig.Resources(t)
 	s := startSandbox(t, rig.Config{})
 	for _, race := range []string{"reused_handles", "guessed_handles", "against_munmap", "against_fork", "against_close", "rewritten_request"} {

@@ -34,7 +34,8 @@ func (s sandbox) sentryTime(t *testing.T) time.Duration {
 }
 
 func TestSoak(t *testing.T) {
-	onOneKernel(t)
+	rig.LabOnly(t)
+	rig.Slow(t)
 	before := rig.Resources(t)
 	s := startSandbox(t, rig.Config{MemoryLimit: 1024 * mib})
 	// Fills gVisor's own caches.

@@ -26,6 +26,7 @@ var (
 	addressFlag  = setting("address", "", "the device's IP address (default: that of the GID)")
 	platformFlag = setting("platform", "systrap", "gVisor platform, where a test names none")
 	runscFlag    = setting("runsc", "runsc", "runsc program")
+	thoroughFlag = setting("thorough", "", "if set, the slow tests run on each of the lab's kernels")
 	clientsFlag  = setting("clients", "/opt/lab/clients", "directory of the compiled C clients")
 )
 
@@ -138,6 +139,15 @@ func OnKernel(t testing.TB, series string) {
 	t.Helper()
 	if InLab() && Kernel() != series {
 		t.Skipf("the lab runs this on Linux %s", series)
+	}
+}
+
+// Slow keeps a test that suits both of the lab's kernels off the newer one,
+// unless the run is thorough.
+func Slow(t testing.TB) {
+	t.Helper()
+	if *thoroughFlag == "" {
+		OnKernel(t, "6.12")
 	}
 }
 
