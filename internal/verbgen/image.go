@@ -40,9 +40,10 @@ func (r *Request) Encode(base uint64, driverID uint32) *Image {
 
 func (m *Image) encodeIoctl(r *Request, driverID uint32) {
 	m.Bytes = make([]byte, abi.IoctlHeaderSize+len(r.Args)*abi.WireAttrSize)
-	abi.IoctlHeader{
+	header := abi.IoctlHeader{
 		Length: uint16(len(m.Bytes)), Object: r.Verb.Object, Method: r.Verb.Method, NumAttrs: uint16(len(r.Args)), DriverID: driverID,
-	}.Put(m.Bytes)
+	}
+	header.Put(m.Bytes)
 	for i, a := range r.Args {
 		p := place{id: a.Attr.ID, wire: abi.IoctlHeaderSize + i*abi.WireAttrSize, length: len(a.Data)}
 		wire := abi.WireAttr{ID: a.Attr.ID, Length: uint16(len(a.Data)), Flags: a.Flags}

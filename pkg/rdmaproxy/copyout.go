@@ -15,7 +15,7 @@ func (r *request) copyOut(succeeded bool) error {
 	}
 	for i := range r.verb.Attrs {
 		attr, a := &r.verb.Attrs[i], &r.args[i]
-		if !a.present || attr.Form != abi.Output || abi.ParseWireAttr(r.message[a.messageAt:]).Flags&abi.FlagValidOutput == 0 {
+		if !a.present || attr.Form != abi.Output || !abi.IsFilled(r.message[a.messageAt:]) {
 			continue
 		}
 		// The host flags a driver's output whether or not the driver wrote to it.

@@ -34,9 +34,10 @@ func (r *request) stage() {
 	}
 	length := abi.IoctlHeaderSize + count*abi.WireAttrSize
 	r.message = r.alloc(length + slack)[:length]
-	abi.IoctlHeader{
+	header := abi.IoctlHeader{
 		Length: uint16(length), Object: verb.Object, Method: verb.Method, NumAttrs: uint16(count), DriverID: r.file.device.DriverID,
-	}.Put(r.message)
+	}
+	header.Put(r.message)
 
 	at := abi.IoctlHeaderSize
 	for i := range verb.Attrs {

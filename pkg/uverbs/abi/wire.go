@@ -73,7 +73,8 @@ func ParseIoctlHeader(b []byte) IoctlHeader {
 }
 
 // Put writes the header to the start of b.
-func (h IoctlHeader) Put(b []byte) {
+func (h *IoctlHeader) Put(b []byte) {
+	b = b[:IoctlHeaderSize]
 	ByteOrder.PutUint16(b, h.Length)
 	ByteOrder.PutUint16(b[2:], uint16(h.Object))
 	ByteOrder.PutUint16(b[4:], h.Method)
@@ -105,13 +106,17 @@ func ParseWireAttr(b []byte) WireAttr {
 }
 
 // Put writes the attribute to the start of b.
-func (a WireAttr) Put(b []byte) {
+func (a *WireAttr) Put(b []byte) {
+	b = b[:WireAttrSize]
 	ByteOrder.PutUint16(b, a.ID)
 	ByteOrder.PutUint16(b[2:], a.Length)
 	ByteOrder.PutUint16(b[4:], a.Flags)
 	ByteOrder.PutUint16(b[6:], a.Element)
 	ByteOrder.PutUint64(b[InlineOffset:], a.Data)
 }
+
+// IsFilled reports whether the attribute at the start of b has FlagValidOutput.
+func IsFilled(b []byte) bool { return ByteOrder.Uint16(b[4:])&FlagValidOutput != 0 }
 
 // WriteHeader is struct ib_uverbs_cmd_hdr. Its words have four bytes, or eight
 // in an extended command.
