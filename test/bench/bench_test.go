@@ -82,5 +82,5 @@ func TestAnInterruptedRunKeepsItsSamplesAndFailures(t *testing.T) {
 	assert.True(t, r.Interrupted)
 	require.Len(t, r.Measures, 1)
 	assert.Contains(t, r.Measures[0].Samples[0].Error, "no-such-flag")
-	assert.Positive(t, r.Measures[0].Samples[1].Value)
+	assert.Positive(t, r.Measures[0].Samples[2].Value)
 }

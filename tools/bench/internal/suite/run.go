@@ -84,6 +84,21 @@ func (s *series) record(round int, sample result.Sample, err error) {
 	s.into.Samples = append(s.into.Samples, sample)
 }
 
+func (s *series) givenUp() bool { return s.failures >= maxFailures }
+
+// warmUp is round 0, of which only the failures are kept. It is repeated until
+// it succeeds, since it sets the length of the samples.
+func (s *series) warmUp(ctx context.Context, source Source) {
+	for !s.givenUp() {
+		err := source.WarmUp(ctx, s.measure, s.runtime)
+		if err == nil || ctx.Err() != nil {
+			s.failures = 0
+			return
+		}
+		s.record(0, result.Sample{}, err)
+	}
+}
+
 func (p *Plan) runGroup(ctx context.Context, source Source, r *result.Result, index int, deadline time.Time) {
 	var measures []*result.Measure
 	var live []*series
@@ -97,16 +112,12 @@ func (p *Plan) runGroup(ctx context.Context, source Source, r *result.Result, in
 	r.Measures = append(r.Measures, measures...)
 	defer p.Progress(index, measures, true)
 
-	// Round 0 is the warm-up. Only its failures are kept.
 	for _, s := range live {
-		err := source.WarmUp(ctx, s.measure, s.runtime)
-		if ctx.Err() != nil {
+		if s.warmUp(ctx, source); ctx.Err() != nil {
 			return
 		}
-		if err != nil {
-			s.record(0, result.Sample{}, err)
-		}
 	}
+	live = slices.DeleteFunc(live, (*series).givenUp)
 	for round := 1; round <= p.MaxPairs && len(live) > 0; round++ {
 		for _, s := range live {
 			sample, err := source.Sample(ctx, s.measure, s.runtime)
@@ -116,7 +127,7 @@ func (p *Plan) runGroup(ctx context.Context, source Source, r *result.Result, in
 			s.record(round, sample, err)
 		}
 		p.Progress(index, measures, false)
-		live = slices.DeleteFunc(live, func(s *series) bool { return s.failures >= maxFailures })
+		live = slices.DeleteFunc(live, (*series).givenUp)
 		outOfTime := !deadline.IsZero() && time.Now().After(deadline)
 		if round >= p.MinPairs && (outOfTime || settled(live, r.Width)) {
 			return

@@ -149,6 +149,16 @@ func TestRunKeepsFailures(t *testing.T) {
 	assert.Len(t, good, 6, "a failed pair is made up for")
 	assert.Equal(t, []result.Sample{{Runtime: "kvm", Round: 2, Error: "broken"}}, failed)
 
+	warmUps := 0
+	good, failed = failing(func(n int) bool {
+		if n == 0 {
+			warmUps++
+		}
+		return warmUps == 1
+	}).Split("kvm")
+	assert.Len(t, good, 6, "a failed warm-up is repeated")
+	assert.Equal(t, []result.Sample{{Runtime: "kvm", Error: "broken"}}, failed)
+
 	m := failing(func(int) bool { return true })
 	_, failed = m.Split("kvm")
 	assert.Len(t, failed, maxFailures)
