@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -57,10 +58,18 @@ func start(t *testing.T, args ...string) (p *rig.Process, load func() results) {
 // The peer is this same host, reached through a shell in place of ssh.
 func TestEachKindOfMeasureWithAPeer(t *testing.T) {
 	runsc, _ := exec.LookPath(rig.RunscPath())
-	p, load := start(t, "--pairs=1", "--peer", filepath.Join(filepath.Dir(runsc), "rdmaproxy-bench"),
-		"syscall", "verb", "connect", "reg/*/huge/4t/4KiB", "bw/write/1MiB")
-	require.Zero(t, p.WaitFor(t, 3*rig.Patience), "%s", p)
-	r := load()
+	var r results
+	for try := 1; ; try++ {
+		p, load := start(t, "--pairs=1", "--peer", filepath.Join(filepath.Dir(runsc), "rdmaproxy-bench"),
+			"syscall", "verb", "connect", "reg/*/huge/4t/4KiB", "bw/write/1MiB")
+		status := p.WaitFor(t, 3*rig.Patience)
+		r = load()
+		// On a busy machine, perftest may fail to calibrate its clock and report no figure.
+		if try == 4 || !strings.Contains(p.Output(), "Correlation coefficient") {
+			require.Zero(t, status, "%s", p)
+			break
+		}
+	}
 	assert.Len(t, r.Hosts, 2)
 	assert.Len(t, r.Measures, 8)
 	for _, m := range r.Measures {
