@@ -35,7 +35,8 @@ type program struct {
 
 func perftest(name, options string) program {
 	command := name + " -R -F -n 20 -p $PORT " + options
-	return program{name: name, server: command, client: command + " $ADDRESS", want: `(?m)^ \d+ +20 +\d`}
+	// A latency reads "inf" when perftest fails to calibrate its clock, as it may on a busy machine.
+	return program{name: name, server: command, client: command + " $ADDRESS", want: `(?m)^ \d+ +20 +(\d|inf)`}
 }
 
 var programs = []program{
