@@ -1,5 +1,5 @@
 // Package lab runs programs in a virtual machine that has a real RDMA stack:
-// Debian 13 and Soft-RoCE, on either of two kernels. See docs/lab.md.
+// Debian 13, with Soft-RoCE or emulated cards. See docs/lab.md.
 package lab
 
 import (
@@ -18,8 +18,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Kernels lists the kernel series in the image, oldest first.
+// Kernels lists the kernel series that run every test, oldest first.
 var Kernels = []string{"6.12", "7.3"}
+
+// OldKernel is in the image too, for a short set of tests.
+const OldKernel = "6.1"
 
 //go:embed recipe.sh
 var recipe string

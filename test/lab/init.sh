@@ -30,14 +30,42 @@ echo defer >/sys/kernel/mm/transparent_hugepage/defrag
 modprobe -a virtio_console 9pnet_virtio 9p rdma_rxe rdma_ucm
 modprobe dummy numdummies=0
 modprobe -q kvm_amd || modprobe -q kvm_intel || true
+ip link set lo up
 
-ip -batch - <<-END
-	link set lo up
-	link add d0 mtu 9000 type dummy
-	address add 10.77.0.1/24 dev d0
-	link set d0 up
-END
-rdma link add rxe0 type rxe netdev d0
+add_soft_roce() {
+	ip -batch - <<-END
+		link add d0 mtu 9000 type dummy
+		address add 10.77.0.1/24 dev d0
+		link set d0 up
+	END
+	rdma link add rxe0 type rxe netdev d0
+}
+
+# Card N, counted from 0, gets the interface roceN with 10.79.0.N+1 if it is RoCE.
+add_cards() {
+	[[ ${cards[*]} != *mlx5* ]] || modprobe mlx5_ib
+	[[ ${cards[*]} != *efa* ]] || modprobe efa
+	local functions=(/sys/bus/pci/devices/0000:0[1-9]:00.0) n peer interfaces=()
+	for n in "${!cards[@]}"; do
+		if [ "${cards[n]}" = mlx5 ]; then
+			ip link set "$(ls "${functions[n]}/net")" name roce$n mtu 4200 up
+			ip address add 10.79.0.$((n + 1))/24 dev roce$n
+			interfaces[n]=$(</sys/class/net/roce$n/address)
+		fi
+	done
+	# The cards carry no Ethernet frames, and so no ARP.
+	for n in "${!interfaces[@]}"; do
+		for peer in "${!interfaces[@]}"; do
+			echo neighbour add 10.79.0.$((peer + 1)) lladdr "${interfaces[peer]}" dev roce$n
+		done
+	done | ip -batch -
+	until [ "$(cat /sys/class/infiniband/*/ports/1/state | grep -c ACTIVE)" = ${#cards[@]} ]; do
+		((SECONDS < 120)) || { echo "a card's port is not active" && false; }
+		sleep 0.1
+	done
+	RDMA_TEST_DEVICE=$(ls "${functions[0]}/infiniband")
+	export RDMA_TEST_DEVICE
+}
 
 share() {
 	mkdir -p "$2"
@@ -45,8 +73,10 @@ share() {
 }
 share run /run/lab
 
-# Defines job(), and interactive=true or false. It also mounts the other shares.
+# Defines job(), cards, and interactive=true or false. It also mounts the other shares.
+cards=()
 . /opt/lab/job
+if [ ${#cards[@]} = 0 ]; then add_soft_roce; else add_cards; fi
 
 set +e
 : >/run/lab/booted

@@ -16,6 +16,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/rdmaproxy/rdmaproxy/test/lab/card"
 )
 
 // PayloadDir is where a Job's files appear in the guest. Its bin is on PATH.
@@ -24,6 +26,8 @@ const PayloadDir = "/opt/lab"
 const (
 	mke2fs      = "/sbin/mke2fs"
 	bootTimeout = 10 * time.Minute
+
+	defaultMemoryMiB = 4096
 	// probeTimeout is several times what a boot takes where KVM works.
 	probeTimeout = 15 * time.Second
 )
@@ -33,8 +37,13 @@ var guestInit []byte
 
 // Job is one boot of the machine.
 type Job struct {
-	// Kernel is one of Kernels.
+	// Kernel is one of Kernels, or OldKernel.
 	Kernel string
+	// Cards take the place of Soft-RoCE. The first is the device under test.
+	Cards []card.Kind
+	// IOMMU confines the cards to what their drivers map, and lets them see a
+	// page being unmapped too early. It makes registration slow.
+	IOMMU bool
 	// Script is run by bash, as root.
 	Script string
 	// Files maps names under PayloadDir to the host's files or directories.
@@ -52,17 +61,29 @@ type Job struct {
 	Console string
 }
 
+// String names the machine.
+func (job Job) String() string {
+	if len(job.Cards) == 0 {
+		return "Linux " + job.Kernel
+	}
+	return fmt.Sprintf("Linux %s with the emulated cards %v", job.Kernel, job.Cards)
+}
+
 // Run boots the machine, runs the job and returns its exit status. If the job
-// does not come to its end, the error holds the last of the guest's console.
+// does not come to its end, the error holds the last of the guest's console. It
+// is an error too if a card has seen its memory misused.
 func (im *Image) Run(ctx context.Context, job Job) (int, error) {
-	if !slices.Contains(Kernels, job.Kernel) {
-		return 0, fmt.Errorf("no kernel %q: the lab has %s", job.Kernel, strings.Join(Kernels, " and "))
+	if all := append([]string{OldKernel}, Kernels...); !slices.Contains(all, job.Kernel) {
+		return 0, fmt.Errorf("no kernel %q: the lab has %s", job.Kernel, strings.Join(all, ", "))
+	}
+	if err := checkCards(job); err != nil {
+		return 0, err
 	}
 	accel, err := im.accelerator(ctx)
 	if err != nil {
 		return 0, err
 	}
-	progress.Printf("booting Linux %s (%s)", job.Kernel, accel)
+	progress.Printf("booting %v (%s)", job, accel)
 	return im.boot(ctx, job, accel)
 }
 
@@ -118,10 +139,17 @@ func (im *Image) boot(ctx context.Context, job Job, accel string) (int, error) {
 	})
 	defer watchdog.Stop()
 
+	cards, err := im.startCards(dir, job.Cards)
+	if err != nil {
+		return 0, err
+	}
 	var qemuErrors strings.Builder
 	qemu := im.qemu(ctx, dir, job, accel)
 	qemu.Stderr = &qemuErrors
 	runErr := qemu.Run()
+	if err := cards.stop(); err != nil {
+		return 0, err
+	}
 	if text, err := os.ReadFile(filepath.Join(dir, "status")); err == nil {
 		return strconv.Atoi(strings.TrimSpace(string(text)))
 	}
@@ -137,19 +165,24 @@ func (im *Image) qemu(ctx context.Context, dir string, job Job, accel string) *e
 	}
 	kernel := filepath.Join(im.dir, "kernels", job.Kernel)
 	escape := strings.NewReplacer(",", ",,").Replace
-	args := []string{
+	// A busy host starves the guest, whose watchdogs would take that for a fault.
+	options := "console=ttyS0 loglevel=5 panic=-1 mitigations=off nowatchdog no_timer_check tsc=reliable"
+	if job.IOMMU {
+		options += " intel_iommu=on iommu.strict=1"
+	}
+	// An IOMMU must come before all other devices.
+	args := append(cardArguments(dir, job),
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
 		"-L", filepath.Join(im.Tree(), "usr/share/qemu"), "-L", filepath.Join(im.Tree(), "usr/share/seabios"),
 		"-accel", accel, "-cpu", "max",
-		"-smp", strconv.Itoa(cmp.Or(job.CPUs, 2)), "-m", strconv.Itoa(cmp.Or(job.MemoryMiB, 4096)),
+		"-smp", strconv.Itoa(cmp.Or(job.CPUs, 2)), "-m", strconv.Itoa(cmp.Or(job.MemoryMiB, defaultMemoryMiB)),
 		"-kernel", filepath.Join(kernel, "vmlinuz"), "-initrd", filepath.Join(kernel, "initrd"),
-		// A busy host starves the guest, whose watchdogs would take that for a fault.
-		"-append", "console=ttyS0 loglevel=5 panic=-1 mitigations=off nowatchdog no_timer_check tsc=reliable",
-		"-drive", "if=virtio,format=raw,snapshot=on,file=" + escape(filepath.Join(im.dir, "disk.img")),
-		"-drive", "if=virtio,format=raw,cache=unsafe,file=" + escape(filepath.Join(dir, "payload.img")),
-		"-serial", "file:" + job.Console,
+		"-append", options,
+		"-drive", "if=virtio,format=raw,snapshot=on,file="+escape(filepath.Join(im.dir, "disk.img")),
+		"-drive", "if=virtio,format=raw,cache=unsafe,file="+escape(filepath.Join(dir, "payload.img")),
+		"-serial", "file:"+job.Console,
 		"-device", "virtio-serial-pci",
-	}
+	)
 	share := func(tag, path string) {
 		args = append(args, "-virtfs", "local,security_model=none,multidevs=remap,mount_tag="+tag+",path="+escape(path))
 	}
@@ -191,6 +224,9 @@ func writePayload(ctx context.Context, dir string, job Job) error {
 	var script strings.Builder
 	for i, path := range job.Shares {
 		fmt.Fprintf(&script, "share %s %s\n", shareTag(i), Quote(path))
+	}
+	for _, kind := range job.Cards {
+		fmt.Fprintf(&script, "cards+=(%s)\n", kind)
 	}
 	fmt.Fprintf(&script, "interactive=%t\njob() {\neval %s\n}\n", job.Interactive, Quote(job.Script))
 	if err := errors.Join(

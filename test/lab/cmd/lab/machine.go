@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/rdmaproxy/rdmaproxy/test/lab"
+	"github.com/rdmaproxy/rdmaproxy/test/lab/card"
 )
 
 // machine holds the flags that all commands which boot the lab share.
@@ -18,13 +19,20 @@ type machine struct {
 	kernel, bin, console string
 	cpus, memory         int
 	copies, shares, env  []string
+	cards                []card.Kind
+	iommu                bool
 }
 
 func (m *machine) setFlags(f *flag.FlagSet, kernel string) {
 	collect := func(list *[]string) func(string) error {
 		return func(value string) error { *list = append(*list, value); return nil }
 	}
-	f.StringVar(&m.kernel, "kernel", kernel, "kernel series: "+strings.Join(lab.Kernels, " or "))
+	f.StringVar(&m.kernel, "kernel", kernel, "kernel series: "+lab.OldKernel+", "+strings.Join(lab.Kernels, " or "))
+	f.Func("card", fmt.Sprintf("emulated `card` in place of Soft-RoCE, one of %v; may be repeated", card.Kinds), func(kind string) error {
+		m.cards = append(m.cards, card.Kind(kind))
+		return nil
+	})
+	f.BoolVar(&m.iommu, "iommu", false, "put the cards behind an IOMMU, so that they also see pages being unmapped")
 	f.StringVar(&m.bin, "bin", "", "`directory` that becomes "+lab.PayloadDir+"/bin (default: the checkout's bin)")
 	f.StringVar(&m.console, "console", "", "`file` that keeps the guest's console")
 	f.IntVar(&m.cpus, "cpus", 2, "the guest's CPUs")
@@ -52,7 +60,7 @@ func (m *machine) job(ctx context.Context, script string) (lab.Job, error) {
 		prologue += "export " + lab.Quote(variable) + "\n"
 	}
 	job := lab.Job{
-		Kernel: m.kernel, Script: prologue + script, CPUs: m.cpus, MemoryMiB: m.memory, Console: m.console,
+		Kernel: m.kernel, Cards: m.cards, IOMMU: m.iommu, Script: prologue + script, CPUs: m.cpus, MemoryMiB: m.memory, Console: m.console,
 		Files: map[string]string{}, Shares: []string{root}, Output: os.Stdout,
 	}
 	if m.bin != "" {

@@ -1,4 +1,4 @@
-// Command lab runs tests and commands in a virtual machine with a Soft-RoCE device.
+// Command lab runs tests and commands in a virtual machine with RDMA devices.
 package main
 
 import (
