@@ -18,7 +18,7 @@ const (
 // Logger limits each topic on its own, so that a flood of one warning hides no
 // other. The zero value writes to the Sentry's log.
 type Logger struct {
-	// Output, if set, takes the lines in place of the Sentry's log.
+	// Output, if set, takes the warnings in place of the Sentry's log.
 	Output func(line string)
 
 	mu     sync.Mutex
@@ -39,19 +39,33 @@ func (l *Logger) Warnf(format string, args ...any) {
 // Topicf logs a line under a topic. Topics are remembered for ever, so they
 // must come from a fixed set.
 func (l *Logger) Topicf(name, format string, args ...any) {
+	switch line := l.line(name, format, args...); {
+	case line == "":
+	case l.Output != nil:
+		l.Output(line)
+	default:
+		log.Warningf("%s", line)
+	}
+}
+
+// Notef is Topicf for what is no cause for a warning.
+func (l *Logger) Notef(name, format string, args ...any) {
+	if line := l.line("note: "+name, format, args...); line != "" {
+		log.Infof("%s", line)
+	}
+}
+
+// line returns nothing if the topic has had its share.
+func (l *Logger) line(name, format string, args ...any) string {
 	suppressed, ok := l.admit(name, time.Now())
 	if !ok {
-		return
+		return ""
 	}
 	line := "rdmaproxy: " + fmt.Sprintf(format, args...)
 	if suppressed > 0 {
 		line += fmt.Sprintf(" (%d similar lines suppressed)", suppressed)
 	}
-	if l.Output != nil {
-		l.Output(line)
-		return
-	}
-	log.Warningf("%s", line)
+	return line
 }
 
 func (l *Logger) admit(name string, now time.Time) (suppressed uint64, ok bool) {

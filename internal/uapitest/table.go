@@ -29,6 +29,8 @@ func TableFacts(table *abi.Table) Facts {
 func (f Facts) Struct(s *abi.Struct) {
 	f[SizeOf(s.Name)] = uint64(s.Size)
 	for _, field := range s.Fields {
-		f.Member(s.Name, field.Name, field.Offset, field.Size)
+		if field.Name != "" {
+			f.Member(s.Name, field.Name, field.Offset, field.Size)
+		}
 	}
 }

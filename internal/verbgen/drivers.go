@@ -4,6 +4,10 @@ import "github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 
 // fillForDriver does what a driver's provider does beyond filling in constants.
 func (c *Client) fillForDriver(r *Request) {
+	if r.Verb.Name == "MLX5_IB_METHOD_DEVX_SUBSCRIBE_EVENT" {
+		// One type of event.
+		r.Arg(abi.DriverNamespace + 2).Resize(2)
+	}
 	if c.DriverID != abi.DriverIRDMA || r.Arg(abi.AttrDriverIn) == nil {
 		return
 	}

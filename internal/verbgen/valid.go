@@ -14,8 +14,6 @@ const (
 	queueDepth = 4
 	// toInit is the attribute mask that takes a UD queue pair to its INIT state.
 	toInit = 1<<0 | 1<<4 | 1<<5 | abi.QPAttrQKey
-	// sendWRSize is the size of struct ib_uverbs_send_wr.
-	sendWRSize = 56
 )
 
 // paramValues and namedValues hold the inputs that are not valid as zero.
@@ -23,11 +21,12 @@ var (
 	paramValues = map[abi.Param]uint64{
 		abi.ParamLength: RegionSize, abi.ParamAccess: abi.AccessLocalWrite, abi.ParamEntries: queueDepth,
 		abi.ParamMaxSendWR: queueDepth, abi.ParamMaxRecvWR: queueDepth, abi.ParamMaxSendSGE: 1, abi.ParamMaxRecvSGE: 1,
+		abi.ParamEntrySize: abi.SendRequestSize,
 	}
 	namedValues = map[string]uint64{
 		"port_num": 1, "query_port_port_num": 1, "query_port_speed_port_num": 1, "query_gid_entry_port": 1,
 		"query_gid_table_entry_size": 32, "info_object_id": uint64(abi.ObjectPD), "mw_type": 1, "qp_state": 1,
-		"wqe_size": sendWRSize, "cqe_size": 64, "sq_wqe_count": queueDepth, "rq_wqe_count": queueDepth, "rq_wqe_shift": 4,
+		"cqe_size": 64, "sq_wqe_count": queueDepth, "rq_wqe_count": queueDepth, "rq_wqe_shift": 4,
 		"ncounters_data": 1, "data[0].ncounters": 1,
 	}
 	// unusualInputs choose another kind of object than the plain one.

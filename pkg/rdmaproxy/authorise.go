@@ -1,11 +1,22 @@
 package rdmaproxy
 
 import (
+	"cmp"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
+
+// refusalOf returns the answer to a verb that never reaches the host.
+func refusalOf(verb *abi.Verb) error {
+	refusal := &driver.Refusal{Errno: cmp.Or(verb.RefusalErrno, unix.EOPNOTSUPP), Reason: verb.Refusal}
+	if verb.Probe {
+		return (*driver.Declined)(refusal)
+	}
+	return refusal
+}
 
 // authorise repeats Linux's checks on the caller, since the host sees only the
 // Sentry, and refuses what the proxy never allows.
@@ -17,6 +28,9 @@ func (r *request) authorise() error {
 	case abi.OpPostSend:
 		if r.Param(abi.ParamEntries) != 0 {
 			return driver.Unsupported("work requests must be posted through the queue's ring")
+		}
+		if r.Param(abi.ParamEntrySize) < abi.SendRequestSize {
+			return unix.EINVAL
 		}
 	case abi.OpRegMR, abi.OpRegDMMR:
 		return checkAccess(r.Param(abi.ParamAccess))

@@ -11,7 +11,7 @@ import (
 )
 
 // This file is a request's face towards a driver's rules.
-var _ driver.Call = (*request)(nil)
+var _ driver.Subscriber = (*request)(nil)
 
 func (r *request) Verb() *abi.Verb { return r.verb }
 

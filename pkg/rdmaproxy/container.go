@@ -149,5 +149,9 @@ func (c *Container) report(action string, err error) error {
 		c.sandbox.log.Topicf(action, "container %s: refused %s: %v", c.config.ID, action, refusal)
 		return refusal.Errno
 	}
+	if declined, ok := errors.AsType[*driver.Declined](err); ok {
+		c.sandbox.log.Notef(action, "container %s: declined %s: %v", c.config.ID, action, declined)
+		return declined.Errno
+	}
 	return err
 }

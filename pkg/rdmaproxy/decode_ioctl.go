@@ -29,7 +29,7 @@ func (r *request) decodeIoctl(addr uint64) error {
 		return unix.EPROTONOSUPPORT
 	}
 	if r.verb.Refusal != "" {
-		return driver.Unsupported("%s", r.verb.Refusal)
+		return refusalOf(r.verb)
 	}
 
 	r.wire, r.wireAddr = r.alloc(wireSize), addr+abi.IoctlHeaderSize
@@ -111,7 +111,7 @@ func (r *request) unwrapCommand() error {
 	}
 	r.verb = command
 	if command.Refusal != "" {
-		return driver.Unsupported("%s", command.Refusal)
+		return refusalOf(command)
 	}
 	if command.Command.Extended() {
 		return r.padExtended()

@@ -35,7 +35,7 @@ func (r *request) decodeWrite(addr, count uint64) error {
 	r.setCommand(verb)
 	switch {
 	case verb.Refusal != "":
-		return driver.Unsupported("%s", verb.Refusal)
+		return refusalOf(verb)
 	case verb.Command.Extended():
 		return r.decodeExtendedWrite(w, header)
 	}

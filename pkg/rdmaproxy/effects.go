@@ -165,25 +165,6 @@ func (r *request) commitMulticast() {
 	r.file.container.add(objects, uint64(len(o.groups)-before))
 }
 
-func (r *request) installFD(at abi.Location) error {
-	c := r.file.container
-	hostFD, closed := r.answered(at), func() { c.give(eventFDs, 1) }
-	if r.isContextCommand() {
-		var err error
-		if hostFD, err = r.file.newAsyncEventsOnHost(); err != nil {
-			closed()
-			return err
-		}
-	}
-	fd, remove, err := r.task.InstallEvents(int32(hostFD), closed)
-	if err != nil {
-		return err
-	}
-	r.set(at, uint64(fd))
-	r.removeFD = remove
-	return nil
-}
-
 // rollBack takes back what the host created, if the sandbox cannot be told of it.
 // An object that the host will not destroy stays on record.
 func (r *request) rollBack() {
@@ -202,11 +183,11 @@ func (r *request) unwind() {
 	if r.effects == nil {
 		return
 	}
-	for _, do := range r.after {
-		do()
-	}
 	for _, undo := range r.undo {
 		undo()
+	}
+	for _, do := range r.after {
+		do()
 	}
 	dropAll(r.holdings)
 	if r.unborn {

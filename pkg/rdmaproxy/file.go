@@ -1,6 +1,7 @@
 package rdmaproxy
 
 import (
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -118,8 +119,9 @@ func (r *request) classify(err error) (Result, error) {
 	if _, ok := err.(unix.Errno); ok { //nolint:errorlint // Only a bare errno is Linux's own answer.
 		return ResultError, err
 	}
-	if errno := r.file.container.report(r.name(), err); errno != err {
-		return ResultRefused, errno
+	errno := r.file.container.report(r.name(), err)
+	if _, declined := errors.AsType[*driver.Declined](err); declined || errno == err {
+		return ResultError, errno
 	}
-	return ResultError, err
+	return ResultRefused, errno
 }

@@ -49,7 +49,18 @@ func (f *File) destroyOnHost(o *object) error {
 	defer r.free()
 	r.stage()
 	r.set(verb.Locate(abi.ParamSubject), uint64(o.handle))
-	return r.callHost()
+	// The driver's rules may know of a use that the host would overlook.
+	r.ensureEffects().subject = o
+	err := f.rules.Prepare(r)
+	if err == nil {
+		err = r.callHost()
+	}
+	if err != nil {
+		dropAll(r.holdings)
+		return err
+	}
+	o.holdings = append(o.holdings, r.holdings...)
+	return nil
 }
 
 // detachOnHost leaves a multicast group. If that fails, so does destroying the

@@ -33,8 +33,8 @@ type Caps struct {
 	// Contexts counts open device files.
 	Contexts uint64
 	EventFDs uint64
-	// Objects counts handles and multicast attachments. It is lowered to one for
-	// each memoryPerObject of the sandbox's memory limit.
+	// Objects counts handles, multicast attachments and subscriptions to events. It
+	// is lowered to one for each memoryPerObject of the sandbox's memory limit.
 	Objects uint64
 	// QueueMemory is for rings that a host driver allocates. It is raised to the
 	// sandbox's pin budget if that is larger.

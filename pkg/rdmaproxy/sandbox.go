@@ -38,6 +38,7 @@ type Sandbox struct {
 	mu         sync.Mutex
 	tables     map[*driver.Driver]*abi.Table // guarded by mu
 	containers []*Container                  // guarded by mu
+	eventFiles map[uint64]*eventFile         // guarded by mu; by host fd
 	counts     counts                        // guarded by mu
 	frozen     int                           // guarded by mu
 }
@@ -46,10 +47,11 @@ type Sandbox struct {
 func NewSandbox(config Config) *Sandbox {
 	config.Caps = config.Caps.withDefaults()
 	s := &Sandbox{
-		config: config,
-		ledger: pin.NewLedger(config.Pin),
-		tables: make(map[*driver.Driver]*abi.Table),
-		counts: newCounts(),
+		config:     config,
+		ledger:     pin.NewLedger(config.Pin),
+		tables:     make(map[*driver.Driver]*abi.Table),
+		eventFiles: make(map[uint64]*eventFile),
+		counts:     newCounts(),
 	}
 	s.log.Output = config.Warn
 	return s

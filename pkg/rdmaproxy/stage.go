@@ -73,7 +73,12 @@ func (r *request) stageAttr(attr *abi.Attr, a *arg, at int) {
 	}
 	a.messageAt = at
 	wire.Put(r.message[at:])
-	copy(a.host, a.input)
+	if attr.ID == abi.AttrDriverIn && attr.Form != abi.Output && attr.Layout != nil {
+		// A newer host may give the other bytes a meaning.
+		attr.Layout.CopyMembers(a.host, a.input)
+	} else {
+		copy(a.host, a.input)
+	}
 }
 
 func (r *request) callHost() error {

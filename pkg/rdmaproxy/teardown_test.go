@@ -11,6 +11,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/internal/fakeverbs"
 	"github.com/rdmaproxy/rdmaproxy/internal/verbgen"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/irdma"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/rxe"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
@@ -68,6 +69,22 @@ func TestPagesStayPinnedIfTheHostKeepsTheirRegion(t *testing.T) {
 		}), "%q", w.Warnings())
 		w.ExpectLeaks()
 	}
+}
+
+func TestRingStaysPinnedIfTheHostKeepsItsQueue(t *testing.T) {
+	w := fakeverbs.New(t, rdmaproxy.Config{})
+	c := w.Open(t, irdma.Driver)
+	c.Shared(abi.ObjectCQ)
+	onHostCall(w, func(call *fakeverbs.Call) error {
+		assert.NotEqual(t, "MR_DESTROY", call.Verb.String())
+		if call.Verb.String() == "CQ_DESTROY" {
+			return unix.EBUSY
+		}
+		return nil
+	})
+	c.Close()
+	assert.EqualValues(t, verbgen.RegionSize, w.Holdings().Pinned)
+	w.ExpectLeaks()
 }
 
 func TestCloseAfterTheDeviceIsRemoved(t *testing.T) {

@@ -17,6 +17,10 @@ func (r *request) translate() error {
 		fit := (r.args[abi.IndexCoreOut].length - r.verb.Command.MinResponse) / abi.CompletionSize
 		r.set(r.verb.Locate(abi.ParamEntries), min(r.Param(abi.ParamEntries), uint64(fit)))
 	}
+	if r.verb.Op == abi.OpPostSend {
+		// The host allocates this much even with nothing to post, and a doorbell must not sleep.
+		r.set(r.verb.Locate(abi.ParamEntrySize), abi.SendRequestSize)
+	}
 	if r.effects != nil && r.doomed {
 		return nil
 	}

@@ -1,6 +1,7 @@
 package rdmaproxy_test
 
 import (
+	"cmp"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,7 +16,7 @@ import (
 func answerToValid(verb *abi.Verb) error {
 	switch {
 	case verb.Refusal != "":
-		return unix.EOPNOTSUPP
+		return cmp.Or(verb.RefusalErrno, unix.EOPNOTSUPP)
 	case verb.Object == abi.ObjectFlowAction && verb.Op == abi.OpDestroy:
 		// No verb that the proxy allows creates one.
 		return unix.ENOENT

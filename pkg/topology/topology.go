@@ -149,11 +149,17 @@ type Interface struct {
 	// Addresses have the length of their subnet.
 	Addresses []netip.Prefix `json:"addresses,omitempty"`
 
-	// Routes are the destinations that the host reaches through the interface,
-	// but for the default route.
+	// Routes are the destinations that the host reaches through the interface
+	// by its main table, but for the default route.
 	Routes []netip.Prefix `json:"routes,omitempty"`
 
-	// DefaultRoute is whether the interface holds a default route.
+	// PolicyRoutes are those in the other routing tables, default routes too.
+	PolicyRoutes []netip.Prefix `json:"policy_routes,omitempty"`
+
+	// Lower names the interfaces that it rests on, such as a bond's members.
+	Lower []string `json:"lower,omitempty"`
+
+	// DefaultRoute is whether the interface holds a default route in the main table.
 	DefaultRoute bool `json:"default_route,omitempty"`
 
 	// Parent is the directory of the interface's bus device, relative to /sys,

@@ -82,6 +82,8 @@ func (p *proxy) ContainerDestroyed(id string) {
 	p.mu.Lock()
 	c := p.containers[id]
 	delete(p.containers, id)
+	closeAll(p.sent[id])
+	delete(p.sent, id)
 	p.mu.Unlock()
 	if c == nil {
 		return

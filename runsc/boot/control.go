@@ -56,12 +56,20 @@ func (r *RDMA) AddContainer(args *api.Container, _ *struct{}) error {
 		// Opening it would trip the seccomp filter.
 		return errors.New("the sandbox started without rdma_cm, so a container cannot have it: annotate its first container as a pod's, and leave --rdmaproxy-cm on")
 	}
-	fds, err := dupAll(args.Files)
+	fds, err := r.proxy.receiveDirs(args.ID, args.Sent, args.Files)
 	if err != nil {
 		return err
 	}
-	r.proxy.noteDirs(fds)
 	return r.proxy.addContainer(args, fds)
+}
+
+// SendFiles serves api.SendFiles.
+func (r *RDMA) SendFiles(args *api.Files, _ *struct{}) error {
+	fds, err := r.proxy.receiveDirs(args.ID, args.Sent, args.Files)
+	r.proxy.mu.Lock()
+	defer r.proxy.mu.Unlock()
+	r.proxy.sent[args.ID] = fds
+	return err
 }
 
 // UpdateContainer serves api.UpdateContainer.
@@ -97,13 +105,23 @@ func dupAll(files []*os.File) ([]int, error) {
 	return fds, nil
 }
 
-// noteDirs records directories that runsc has sent on purpose.
-func (p *proxy) noteDirs(fds []int) {
+// receiveDirs returns a container's directories so far: the sent ones of earlier
+// calls, and then files.
+func (p *proxy) receiveDirs(id string, sent int, files []*os.File) ([]int, error) {
+	fds, err := dupAll(files)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	earlier := p.sent[id]
+	delete(p.sent, id)
+	if err != nil || len(earlier) != sent {
+		// They are left from a start that failed.
+		closeAll(earlier)
+		earlier = nil
+	}
 	for _, fd := range fds {
 		p.dirs[fd] = true
 	}
+	return append(earlier, fds...), err
 }
 
 // ownsDir serves gVisor's check, before the first task runs, that the Sentry

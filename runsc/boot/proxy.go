@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"gvisor.dev/gvisor/pkg/hostos"
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
@@ -55,6 +56,8 @@ type proxy struct {
 	containers map[string]*container // guarded by mu
 	// dirs holds the fd of each directory that runsc has sent. Guarded by mu.
 	dirs map[int]bool
+	// sent holds those of them that wait for their container. Guarded by mu.
+	sent map[string][]int
 	// opening counts the opens in progress. Guarded by mu.
 	opening int
 	// saving is true during a checkpoint. Guarded by mu.
@@ -62,14 +65,18 @@ type proxy struct {
 }
 
 func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
-	p := &proxy{conf: conf, declaredMemory: declaredMemory(root, hostMemory), containers: make(map[string]*container), dirs: make(map[int]bool)}
+	p := &proxy{
+		conf: conf, declaredMemory: declaredMemory(root, hostMemory),
+		containers: make(map[string]*container), dirs: make(map[int]bool), sent: make(map[string][]int),
+	}
 	p.cgroups.Store(new(memcg.Hierarchy))
 	verbs := rdmaproxy.Config{
 		Pin: pin.Config{
-			Limit:       conf.PinLimit,
-			HostMemory:  hostMemory,
-			MaxMapCount: hostMaxMapCount(),
-			Room:        func(need uint64) uint64 { return p.cgroups.Load().Room(need) },
+			Limit:              conf.PinLimit,
+			HostMemory:         hostMemory,
+			MaxMapCount:        hostMaxMapCount(),
+			HostPinsForWriting: hostPinsForWriting(),
+			Room:               func(need uint64) uint64 { return p.cgroups.Load().Room(need) },
 		},
 		Drivers:    driver.Options{DEVX: conf.DEVX, LendsNetRaw: conf.LendsNetRaw},
 		Registered: p.metrics.observeRegistration,
@@ -90,6 +97,11 @@ func hostMaxMapCount() int {
 	text, _ := os.ReadFile("/proc/sys/vm/max_map_count")
 	count, _ := strconv.Atoi(strings.TrimSpace(string(text)))
 	return count
+}
+
+func hostPinsForWriting() bool {
+	version, err := hostos.KernelVersion()
+	return err == nil && version.LessThan(6, 2)
 }
 
 // declaredMemory returns the memory limit that a pod's annotations state. Nothing

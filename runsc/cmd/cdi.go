@@ -8,15 +8,18 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/subcommands"
 	"gvisor.dev/gvisor/runsc/cmd/util"
+	runsc "gvisor.dev/gvisor/runsc/config"
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 	"tags.cncf.io/container-device-interface/pkg/parser"
 	cdispec "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology/probe"
+	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 )
 
 func init() { register(new(cdiCommand)) }
@@ -39,7 +42,8 @@ func (*cdiCommand) Usage() string {
 
 Writes a Container Device Interface spec with an entry for each supported device,
 and one called "all". Each entry also brings rdma_cm. Nodes can be numbered anew
-at boot, so write the spec at each boot, under /var/run/cdi.
+at boot, so write the spec at each boot, under /var/run/cdi. If the runtime has
+--rdmaproxy-devices, give runsc the same flag here.
 
 Example:
   sudo runsc rdma cdi --output /var/run/cdi/rdmaproxy.yaml
@@ -54,17 +58,21 @@ func (c *cdiCommand) SetFlags(f *flag.FlagSet) {
 	f.StringVar(&c.kind, "kind", "rdmaproxy/device", "the spec's `vendor/class`")
 }
 
-func (c *cdiCommand) Execute(_ context.Context, f *flag.FlagSet, _ ...any) subcommands.ExitStatus {
+func (c *cdiCommand) Execute(_ context.Context, f *flag.FlagSet, args ...any) subcommands.ExitStatus {
 	if f.NArg() != 0 {
 		f.Usage()
 		return subcommands.ExitUsageError
+	}
+	allowed, err := allowedDevices(args[0].(*runsc.Config).ToFlags())
+	if err != nil {
+		return util.Errorf("%v", err)
 	}
 	view, err := probe.Host()
 	if err != nil {
 		return util.Errorf("%v", err)
 	}
 	defer view.Close()
-	spec, err := cdiSpec(view.Description, c.kind, os.Stderr)
+	spec, err := cdiSpec(view.Description, allowed, c.kind, os.Stderr)
 	switch {
 	case err != nil:
 	case c.output == "":
@@ -78,8 +86,20 @@ func (c *cdiCommand) Execute(_ context.Context, f *flag.FlagSet, _ ...any) subco
 	return subcommands.ExitSuccess
 }
 
+// allowedDevices finds --rdmaproxy-devices among runsc's flags.
+func allowedDevices(runscFlags []string) (config.Allowlist, error) {
+	flags := config.Flags{Devices: "all"}
+	for _, given := range runscFlags {
+		if devices, ok := strings.CutPrefix(given, "--rdmaproxy-devices="); ok {
+			flags.Devices = devices
+		}
+	}
+	conf, err := flags.Parse()
+	return conf.Devices, err
+}
+
 // cdiSpec describes the host's devices, and tells warnings of those left out.
-func cdiSpec(host *topology.Description, kind string, warnings io.Writer) (*cdispec.Spec, error) {
+func cdiSpec(host *topology.Description, allowed config.Allowlist, kind string, warnings io.Writer) (*cdispec.Spec, error) {
 	// A name of one letter makes the CDI library panic, here and in the engines.
 	vendor, class := parser.ParseQualifier(kind)
 	if len(vendor) < 2 || len(class) < 2 || parser.ValidateVendorName(vendor) != nil || parser.ValidateClassName(class) != nil {
@@ -94,6 +114,10 @@ func cdiSpec(host *topology.Description, kind string, warnings io.Writer) (*cdis
 	for _, dev := range host.Devices {
 		if err := requireDriver(dev.DriverID); err != nil {
 			_, _ = fmt.Fprintf(warnings, "Leaving out %s: %v\n", dev.Name, err)
+			continue
+		}
+		if !allowed.Allows(&dev) {
+			_, _ = fmt.Fprintf(warnings, "Leaving out %s: --rdmaproxy-devices does not allow it\n", dev.Name)
 			continue
 		}
 		all.ContainerEdits.DeviceNodes = append(all.ContainerEdits.DeviceNodes, node(dev.Uverbs))

@@ -12,6 +12,7 @@ import (
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 )
 
 func hostWithOddDevices() *topology.Description {
@@ -28,7 +29,7 @@ func hostWithOddDevices() *topology.Description {
 
 func TestCDISpecLoads(t *testing.T) {
 	var warnings strings.Builder
-	spec, err := cdiSpec(hostWithOddDevices(), "example.com/rdma", &warnings)
+	spec, err := cdiSpec(hostWithOddDevices(), config.Allowlist{"*"}, "example.com/rdma", &warnings)
 	require.NoError(t, err)
 	assert.Contains(t, warnings.String(), "Leaving out usnic0")
 
@@ -57,10 +58,20 @@ func TestCDISpecLoads(t *testing.T) {
 
 func TestCDIRefusals(t *testing.T) {
 	for _, kind := range []string{"", "rdma", "a b/cd", "a/rdma", "example.com/c", "example.com/", "/x", "ab/cd/ef"} {
-		_, err := cdiSpec(hostWithOddDevices(), kind, io.Discard)
+		_, err := cdiSpec(hostWithOddDevices(), config.Allowlist{"*"}, kind, io.Discard)
 		require.ErrorContains(t, err, "VENDOR/CLASS", kind)
 	}
-	_, err := cdiSpec(new(topology.Description), "example.com/rdma", io.Discard)
+	_, err := cdiSpec(new(topology.Description), nil, "example.com/rdma", io.Discard)
 	require.ErrorContains(t, err, "no supported RDMA device")
 	require.ErrorContains(t, writeCDISpec(nil, filepath.Join(t.TempDir(), "rdma.yml")), ".yaml or .json")
+}
+
+func TestCDILeavesOutWhatTheRuntimeForbids(t *testing.T) {
+	allowed, err := allowedDevices([]string{"--rdmaproxy=true", "--rdmaproxy-devices=rxe*"})
+	require.NoError(t, err)
+	spec, err := cdiSpec(hostWithOddDevices(), allowed, "example.com/rdma", io.Discard)
+	require.NoError(t, err)
+	require.Len(t, spec.Devices, 2)
+	assert.Equal(t, "all", spec.Devices[1].Name)
+	assert.Equal(t, spec.Devices[0].ContainerEdits, spec.Devices[1].ContainerEdits)
 }

@@ -62,18 +62,22 @@ type driverList struct {
 }
 
 type listedDriver struct {
-	Name      string `json:"name"`
-	Hardware  string `json:"hardware"`
-	Supports  string `json:"supports"`
-	Tested    string `json:"tested"`
-	Simulated bool   `json:"simulated"`
+	Name     string `json:"name"`
+	Hardware string `json:"hardware"`
+	Supports string `json:"supports"`
+	Tested   string `json:"tested"`
+	// Simulated says that the driver has met no real device, and EmulatedCard
+	// that the kernel's side was real all the same.
+	Simulated    bool `json:"simulated"`
+	EmulatedCard bool `json:"emulated_card"`
 }
 
 func (c *driversCommand) print(w io.Writer) error {
 	list := driverList{Version: 1}
 	var text strings.Builder
 	for _, d := range driver.All() {
-		list.Drivers = append(list.Drivers, listedDriver{d.Name, d.Hardware, d.Supports, d.Tested, d.Tested == driver.Simulated})
+		emulated := d.Tested == driver.Emulated
+		list.Drivers = append(list.Drivers, listedDriver{d.Name, d.Hardware, d.Supports, d.Tested, emulated || d.Tested == driver.Simulated, emulated})
 		fmt.Fprintf(&text, "%s\n  Hardware: %s\n  Supports: %s\n  Tested:   %s\n\n", d.Name, d.Hardware, d.Supports, d.Tested)
 	}
 	if c.json {

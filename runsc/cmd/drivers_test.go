@@ -20,6 +20,7 @@ func TestDriversTellsSimulatedFromRun(t *testing.T) {
 	for _, d := range list.Drivers {
 		simulated[d.Name] = d.Simulated
 		assert.Equal(t, d.Simulated, strings.Contains(d.Tested, "not run on hardware"), d.Name)
+		assert.Equal(t, d.Name == "mlx5" || d.Name == "efa", d.EmulatedCard, d.Name)
 		assert.Contains(t, text.String(), d.Name+"\n  Hardware: "+d.Hardware+"\n  Supports: "+d.Supports+"\n  Tested:   "+d.Tested)
 	}
 	assert.Equal(t, map[string]bool{"bnxt_re": true, "efa": true, "irdma": true, "mlx5": true, "rxe": false}, simulated)

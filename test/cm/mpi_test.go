@@ -57,7 +57,7 @@ func TestOpenMPIAllReduce(t *testing.T) {
 	}
 	first, second := start("lab"), start("second")
 
-	before := rig.Counter(t, "hw_counters/sent_pkts")
+	before := rig.SentPackets(t, rig.Device())
 	mpirun := first.Exec(t, slices.Concat(
 		strings.Fields("mpirun --allow-run-as-root --host lab,second --bind-to none --pmixmca gds hash --mca btl self --prtemca plm_ssh_agent "+agent),
 		strings.Fields(transport), []string{"python3", script})...)
@@ -71,7 +71,7 @@ func TestOpenMPIAllReduce(t *testing.T) {
 
 	assert.Contains(t, mpirun.Succeed(t), "summed on lab second")
 	// Each rank sends at least its 1 MiB, in packets of at most 4 KiB.
-	sent := rig.Counter(t, "hw_counters/sent_pkts") - before
+	sent := rig.SentPackets(t, rig.Device()) - before
 	t.Logf("%d packets", sent)
 	assert.GreaterOrEqual(t, sent, uint64(2<<20/4096))
 }

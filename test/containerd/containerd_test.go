@@ -129,10 +129,10 @@ func TestPods(t *testing.T) {
 		})
 
 		t.Run("a container is killed in mid-transfer and restarted", func(t *testing.T) {
-			sent := rig.Counter(t, "hw_counters/sent_pkts")
+			sent := rig.SentPackets(t, rig.Device())
 			receiver.Send(t, "flood")
 			rig.Eventually(t, func() error {
-				if now := rig.Counter(t, "hw_counters/sent_pkts"); now < sent+200 {
+				if now := rig.SentPackets(t, rig.Device()); now < sent+200 {
 					return fmt.Errorf("%d packets so far", now-sent)
 				}
 				return nil

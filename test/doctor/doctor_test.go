@@ -61,11 +61,11 @@ var noPingpong = []string{"PATH=/nonexistent"}
 
 func TestHealthyHost(t *testing.T) {
 	rig.OnKernel(t, "6.12")
-	before := rig.Counter(t, "hw_counters/sent_pkts")
+	before := rig.SentPackets(t, rig.Device())
 	out := rig.Host(t, rig.RunscPath(), "--platform="+rig.Platform(), "rdma", "doctor", "--device", rig.Device())
 	assert.Regexp(t, `OK +transfer +`+rig.Device(), out)
 	assert.Contains(t, out, "RDMA works in a sandbox.")
-	assert.Greater(t, rig.Counter(t, "hw_counters/sent_pkts"), before+1000)
+	assert.Greater(t, rig.SentPackets(t, rig.Device()), before+1000)
 
 	assert.Contains(t, examine(t, true, noPingpong)["transfer"].Message, "not installed")
 }

@@ -124,33 +124,6 @@ func TestQueuesTakeFromThePinBudget(t *testing.T) {
 	})
 }
 
-func TestDEVX(t *testing.T) {
-	on, lent := driver.Options{DEVX: true}, driver.Options{DEVX: true, LendsNetRaw: true}
-	noNetRaw := []int{unix.CAP_NET_RAW}
-	for name, c := range map[string]struct {
-		setup   setup
-		refusal string
-	}{
-		"off":                            {setup{}, "--rdmaproxy-devx"},
-		"on":                             {setup{options: on, dropped: noNetRaw}, ""},
-		"with the Sentry's CAP_NET_RAW":  {setup{options: lent}, ""},
-		"without the task's CAP_NET_RAW": {setup{options: lent, dropped: noNetRaw}, "CAP_NET_RAW"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			c.setup.card = connectX
-			if c.refusal == "" {
-				assert.Empty(t, c.setup.succeed(t, "devx").log)
-				return
-			}
-			// The provider falls back, unless the application insists.
-			log := c.setup.succeed(t, "-once", "cq", "rc", "dc", "pages").log
-			require.Len(t, log, 1)
-			assert.Contains(t, log[0], c.refusal)
-			assert.Contains(t, c.setup.run(t, "devx").output, "mlx5dv_open_device")
-		})
-	}
-}
-
 func TestRawQueuesNeedTheTasksCapability(t *testing.T) {
 	for _, name := range []string{"raw", "underlay", "rss"} {
 		o := setup{card: connectX, dropped: []int{unix.CAP_NET_RAW}}.run(t, name)

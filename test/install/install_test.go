@@ -77,7 +77,7 @@ func testDocker(t *testing.T, image string) {
 
 	port := rig.Port()
 	perftest := "ib_write_bw -n 50 -d " + rig.Device() + " -p " + port
-	sent := rig.Counter(t, "hw_counters/sent_pkts")
+	sent := rig.SentPackets(t, rig.Device())
 	server := rig.Spawn(t, exec.Command("sh", "-c", "exec runsc --rdmaproxy do "+perftest))
 	rig.Eventually(t, func() error { return exec.Command("sh", "-c", "ss -Hltn sport = "+port+" | grep -q .").Run() })
 	run := func(device, script string) string {
@@ -88,7 +88,7 @@ func testDocker(t *testing.T, image string) {
 	server.Succeed(t)
 	assert.Contains(t, out, "gvisor")
 	assert.Regexp(t, `(?m)^ 65536 +50 `, out)
-	assert.Greater(t, rig.Counter(t, "hw_counters/sent_pkts"), sent+50)
+	assert.Greater(t, rig.SentPackets(t, rig.Device()), sent+50)
 
 	assert.Contains(t, run("rdmaproxy/device="+rig.Device(), "ibv_devices"), rig.Device())
 	assert.DirExists(t, "/run/docker/runtime-runc/moby", "the manual gives this as Docker's --root")

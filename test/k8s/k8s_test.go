@@ -35,7 +35,7 @@ func TestKubernetes(t *testing.T) {
 	c.kubectl(t, "apply", "--validate=false", "-f", filepath.Join(node.Deploy, "examples/write-bw.yaml"), "-f", "testdata/pods.yaml")
 
 	t.Run("the example pods run ib_write_bw", func(t *testing.T) {
-		before := rig.Counter(t, "hw_counters/sent_pkts")
+		before := rig.SentPackets(t, rig.Device())
 		c.schedule(t, "write-bw-server", "write-bw-client")
 		for _, pod := range []string{"write-bw-server", "write-bw-client"} {
 			if status := c.awaitEnd(t, pod); status.Phase != "Succeeded" {
@@ -46,7 +46,7 @@ func TestKubernetes(t *testing.T) {
 		result := regexp.MustCompile(`(?m)^ 65536 +1000 +[\d.]+ +([\d.]+)`).FindStringSubmatch(log)
 		require.NotNil(t, result, log)
 		t.Logf("%s MiB/s", result[1])
-		assert.GreaterOrEqual(t, rig.Counter(t, "hw_counters/sent_pkts")-before, uint64(1000*65536/4096))
+		assert.GreaterOrEqual(t, rig.SentPackets(t, rig.Device())-before, uint64(1000*65536/4096))
 	})
 
 	c.schedule(t, "greedy", "broken", "hugepages")

@@ -29,28 +29,28 @@ type overreach struct {
 // Each of these gets a process killed under runc.
 var overreaches = []overreach{
 	{"one 1 GiB region", func(t *testing.T, pin client) string {
-		pin.do(t, "map", giB)
+		pin.Do(t, "map", giB)
 		return "register"
 	}},
 	{"register and unmap in a loop", func(t *testing.T, pin client) string {
 		return "leak " + strconv.Itoa(32*miB)
 	}},
 	{"the heap has taken the room", func(t *testing.T, pin client) string {
-		pin.do(t, "map", 300*miB)
-		pin.do(t, "touch")
-		pin.do(t, "map", 256*miB)
+		pin.Do(t, "map", 300*miB)
+		pin.Do(t, "touch")
+		pin.Do(t, "map", 256*miB)
 		return "register"
 	}},
 	{"a private file mapping", func(t *testing.T, pin client) string {
-		pin.do(t, "map", 300*miB)
-		pin.do(t, "touch")
-		pin.do(t, "map-file", 256*miB)
+		pin.Do(t, "map", 300*miB)
+		pin.Do(t, "touch")
+		pin.Do(t, "map-file", 256*miB)
 		return "register"
 	}},
 	{"a buffer shared after fork", func(t *testing.T, pin client) string {
-		pin.do(t, "map", 300*miB)
-		pin.do(t, "touch")
-		pin.do(t, "fork")
+		pin.Do(t, "map", 300*miB)
+		pin.Do(t, "touch")
+		pin.Do(t, "fork")
 		return "register"
 	}},
 }
@@ -82,7 +82,7 @@ func TestOverreachKillsUnderRunc(t *testing.T) {
 	for _, o := range overreaches[:3] {
 		t.Run(o.name, func(t *testing.T) {
 			kills := field(t, c.Cgroup(t, "memory.events"), "oom_kill")
-			pin := client{c.Exec(t, "choom", "-n", "1000", "pin")}
+			pin := client{Process: c.Exec(t, "choom", "-n", "1000", "pin")}
 			pin.Send(t, o.prepare(t, pin))
 			pin.CloseStdin()
 			assert.Equal(t, 137, pin.Wait(t), "%s", pin)
@@ -92,7 +92,7 @@ func TestOverreachKillsUnderRunc(t *testing.T) {
 }
 
 func TestOverreachIsRefused(t *testing.T) {
-	for _, platform := range platforms() {
+	for _, platform := range rig.Platforms() {
 		t.Run(platform, func(t *testing.T) {
 			if platform == rig.Platform() {
 				rig.OnKernel(t, olderKernel)
@@ -102,10 +102,10 @@ func TestOverreachIsRefused(t *testing.T) {
 			c := limited(t, rig.Config{Platform: platform})
 			for _, o := range overreaches {
 				t.Run(o.name, func(t *testing.T) {
-					pin := client{c.Exec(t, "pin")}
-					assert.Equal(t, "ENOMEM", pin.ask(t, o.prepare(t, pin)))
-					pin.do(t, "transfer")
-					pin.exit(t)
+					pin := client{Process: c.Exec(t, "pin")}
+					assert.Equal(t, "ENOMEM", pin.Ask(t, o.prepare(t, pin)))
+					pin.Do(t, "transfer")
+					pin.Exit(t)
 					waitUnpinned(t, c)
 				})
 			}
@@ -122,27 +122,27 @@ func TestBudget(t *testing.T) {
 	c := limited(t, rig.Config{})
 
 	t.Run("outlasts the process", func(t *testing.T) {
-		pin := client{c.Exec(t, "pin")}
-		pin.do(t, "register-in-child", 16*miB)
+		pin := client{Process: c.Exec(t, "pin")}
+		pin.Do(t, "register-in-child", 16*miB)
 		assert.InDelta(t, 16*miB, readStats(t, c).Pinned, 2*miB)
-		pin.exit(t)
+		pin.Exit(t)
 		waitUnpinned(t, c)
 	})
 
-	pin := client{c.Exec(t, "pin")}
+	pin := client{Process: c.Exec(t, "pin")}
 	t.Run("counts a huge page whole", func(t *testing.T) {
 		rig.LabOnly(t)
-		pin.do(t, "map", 4*miB)
-		pin.do(t, "register", 4*kiB)
+		pin.Do(t, "map", 4*miB)
+		pin.Do(t, "register", 4*kiB)
 		assert.Equal(t, 2*miB, readStats(t, c).Pinned)
-		pin.do(t, "deregister")
+		pin.Do(t, "deregister")
 	})
 	t.Run("counts distinct pages", func(t *testing.T) {
-		pin.do(t, "map", 128*miB)
+		pin.Do(t, "map", 128*miB)
 		for range 8 {
-			pin.do(t, "register")
+			pin.Do(t, "register")
 		}
-		pin.do(t, "vmpin", 8*128*miB)
+		pin.Do(t, "vmpin", 8*128*miB)
 		assert.InDelta(t, 128*miB, readStats(t, c).Pinned, 2*miB)
 		assert.InDelta(t, 128*miB, field(t, c.Run(t, "cat", "/proc/meminfo"), "Unevictable")*kiB, 2*miB)
 	})
@@ -152,30 +152,32 @@ func TestBudget(t *testing.T) {
 		assert.GreaterOrEqual(t, field(t, c.Cgroup(t, "memory.stat"), "shmem_thp"), 128*miB)
 	})
 	t.Run("outlasts munmap", func(t *testing.T) {
-		pin.do(t, "unmap")
+		pin.Do(t, "unmap")
 		assert.InDelta(t, 128*miB, readStats(t, c).Pinned, 2*miB)
-		pin.do(t, "map", 300*miB)
-		assert.Equal(t, "ENOMEM", pin.ask(t, "register"))
-		pin.do(t, "deregister")
-		pin.do(t, "register")
+		pin.Do(t, "map", 300*miB)
+		assert.Equal(t, "ENOMEM", pin.Ask(t, "register"))
+		pin.Do(t, "deregister")
+		pin.Do(t, "register")
 	})
 	t.Run("caps the queues that the host allocates", func(t *testing.T) {
-		rig.LabOnly(t)
+		if !rig.SoftRoCE() {
+			t.Skip("the sizes are Soft-RoCE's")
+		}
 		// Soft-RoCE takes 256 MiB for this depth, and twice that for one entry more.
 		const depth = 1<<20 - 1
-		pin := client{c.Exec(t, "pin")}
-		assert.Equal(t, "ENOMEM", pin.ask(t, "queue", depth+1))
-		pin.do(t, "queue", depth)
-		assert.Equal(t, "ENOMEM", pin.ask(t, "queue", depth))
-		pin.exit(t)
+		pin := client{Process: c.Exec(t, "pin")}
+		assert.Equal(t, "ENOMEM", pin.Ask(t, "queue", depth+1))
+		pin.Do(t, "queue", depth)
+		assert.Equal(t, "ENOMEM", pin.Ask(t, "queue", depth))
+		pin.Exit(t)
 	})
 	t.Run("follows runsc update", func(t *testing.T) {
-		pin.do(t, "map", 200*miB)
-		assert.Equal(t, "ENOMEM", pin.ask(t, "register"))
+		pin.Do(t, "map", 200*miB)
+		assert.Equal(t, "ENOMEM", pin.Ask(t, "register"))
 		c.Control(t, "update", "--memory", strconv.Itoa(giB), "--memory-swap", strconv.Itoa(giB), c.ID)
 		assert.InDelta(t, 0.8*giB, readStats(t, c).Limit, 1)
-		pin.do(t, "register")
-		pin.do(t, "deregister")
+		pin.Do(t, "register")
+		pin.Do(t, "deregister")
 
 		c.Control(t, "update", "--memory", strconv.Itoa(900*miB), c.ID)
 		assert.InDelta(t, 0.8*900*miB, readStats(t, c).Limit, 1)
@@ -187,10 +189,10 @@ func TestCacheCountsAsRoom(t *testing.T) {
 	c := limited(t, rig.Config{})
 	c.Shell(t, `dd if=$PIN_FILE of=/dev/null bs=4M count=80`)
 	require.Greater(t, field(t, c.Cgroup(t, "memory.stat"), "file"), 300*miB)
-	pin := client{c.Exec(t, "pin")}
-	pin.do(t, "map", 300*miB)
-	pin.do(t, "register")
-	pin.do(t, "transfer")
+	pin := client{Process: c.Exec(t, "pin")}
+	pin.Do(t, "map", 300*miB)
+	pin.Do(t, "register")
+	pin.Do(t, "transfer")
 }
 
 func TestPinLimitSettings(t *testing.T) {
@@ -208,10 +210,10 @@ func TestPinLimitSettings(t *testing.T) {
 				Annotations: map[string]string{pinLimitAnnotation: tc.annotation},
 				AddCaps:     []string{"CAP_IPC_LOCK", "CAP_SYS_ADMIN", "CAP_SYS_RESOURCE"},
 			})
-			pin := client{c.Exec(t, "pin")}
-			pin.do(t, "map", tc.budget+2*miB)
-			assert.Equal(t, "ENOMEM", pin.ask(t, "register"))
-			pin.do(t, "register", tc.budget-2*miB)
+			pin := client{Process: c.Exec(t, "pin")}
+			pin.Do(t, "map", tc.budget+2*miB)
+			assert.Equal(t, "ENOMEM", pin.Ask(t, "register"))
+			pin.Do(t, "register", tc.budget-2*miB)
 		})
 	}
 }
@@ -223,30 +225,30 @@ func TestProcessLimits(t *testing.T) {
 		t.Run(runtime.String(), func(t *testing.T) {
 			c := rig.Start(t, rig.Config{Runtime: runtime, Rlimits: []specs.POSIXRlimit{}, AddCaps: []string{"CAP_IPC_LOCK"}})
 			start := func(t *testing.T, prefix ...string) client {
-				pin := client{c.Exec(t, append(prefix, "pin")...)}
-				pin.do(t, "map", 6*miB)
+				pin := client{Process: c.Exec(t, append(prefix, "pin")...)}
+				pin.Do(t, "map", 6*miB)
 				return pin
 			}
 			withoutCap := []string{"setpriv", "--bounding-set=-ipc_lock"}
 
 			t.Run("no rlimit in the spec", func(t *testing.T) {
-				start(t, withoutCap...).do(t, "register")
+				start(t, withoutCap...).Do(t, "register")
 			})
 			t.Run("every registration counts", func(t *testing.T) {
 				pin := start(t, append(withoutCap, "prlimit", "--memlock=8388608")...)
-				pin.do(t, "register")
-				assert.Equal(t, "ENOMEM", pin.ask(t, "register", 3*miB))
-				pin.do(t, "vmpin", 6*miB)
-				pin.do(t, "deregister")
-				pin.do(t, "register", 3*miB)
+				pin.Do(t, "register")
+				assert.Equal(t, "ENOMEM", pin.Ask(t, "register", 3*miB))
+				pin.Do(t, "vmpin", 6*miB)
+				pin.Do(t, "deregister")
+				pin.Do(t, "register", 3*miB)
 			})
 			t.Run("a limit of zero", func(t *testing.T) {
-				assert.Equal(t, "EPERM", start(t, append(withoutCap, "prlimit", "--memlock=0")...).ask(t, "register"))
+				assert.Equal(t, "EPERM", start(t, append(withoutCap, "prlimit", "--memlock=0")...).Ask(t, "register"))
 			})
 			t.Run("CAP_IPC_LOCK waives it", func(t *testing.T) {
 				pin := start(t, "prlimit", "--memlock=0")
-				pin.do(t, "register")
-				pin.do(t, "vmpin", 6*miB)
+				pin.Do(t, "register")
+				pin.Do(t, "vmpin", 6*miB)
 			})
 		})
 	}
@@ -262,17 +264,17 @@ func TestObjectLimits(t *testing.T) {
 				spec.Linux.Resources.Rdma = map[string]specs.LinuxRdma{rig.Device(): {HcaHandles: new(uint32(2)), HcaObjects: new(uint32(4))}}
 			}})
 			// The client starts with one context and one protection domain.
-			pin := client{c.Exec(t, "pin")}
-			pin.do(t, "open")
-			assert.Equal(t, "EAGAIN", pin.ask(t, "open"))
-			pin.do(t, "map", 4*kiB)
+			pin := client{Process: c.Exec(t, "pin")}
+			pin.Do(t, "open")
+			assert.Equal(t, "EAGAIN", pin.Ask(t, "open"))
+			pin.Do(t, "map", 4*kiB)
 			for range 3 {
-				pin.do(t, "register")
+				pin.Do(t, "register")
 			}
-			assert.Equal(t, "EAGAIN", pin.ask(t, "register"))
-			pin.do(t, "vmpin", 3*4*kiB)
-			pin.do(t, "deregister")
-			pin.do(t, "register")
+			assert.Equal(t, "EAGAIN", pin.Ask(t, "register"))
+			pin.Do(t, "vmpin", 3*4*kiB)
+			pin.Do(t, "deregister")
+			pin.Do(t, "register")
 		})
 	}
 }

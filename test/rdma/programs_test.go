@@ -83,15 +83,18 @@ func TestPrograms(t *testing.T) {
 		runPrograms(t, server, client, morePrograms)
 	})
 	t.Run("ibv_xsrq_pingpong fails as on the host", func(t *testing.T) {
-		// Soft-RoCE has no XRC.
-		rig.LabOnly(t)
+		if !rig.SoftRoCE() {
+			t.Skip("only Soft-RoCE is known to have no XRC")
+		}
 		for _, c := range []*rig.Container{native, client} {
 			assert.Contains(t, c.Shell(t, "! ibv_xsrq_pingpong -d "+rig.Device()+" -g "+rig.GID()), "Couldn't Open the XRC Domain 95")
 		}
 	})
 	t.Run("kvm", func(t *testing.T) {
 		rig.LabOnly(t)
-		rig.OnKernel(t, newerKernel)
+		if rig.SoftRoCE() {
+			rig.OnKernel(t, newerKernel)
+		}
 		runPrograms(t, server, rig.Start(t, rig.Config{Platform: "kvm"}), mainPrograms)
 	})
 }

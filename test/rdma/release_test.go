@@ -59,7 +59,7 @@ func TestEverythingIsReleased(t *testing.T) {
 	// flood has a native peer write into one in the sandbox, and back, without end.
 	flood := func(t *testing.T) (victim, survivor client) {
 		victim, survivor = connectPeers(t, c, native)
-		victim.do(t, "write")
+		victim.Do(t, "write")
 		victim.Send(t, "flood")
 		survivor.Send(t, "flood")
 		assert.NotZero(t, readStats(t, c).Pinned)
@@ -67,30 +67,30 @@ func TestEverythingIsReleased(t *testing.T) {
 	}
 
 	t.Run("threads churn", func(t *testing.T) {
-		pin := client{c.Exec(t, "pin")}
-		pin.do(t, "map", 5*miB)
+		pin := client{Process: c.Exec(t, "pin")}
+		pin.Do(t, "map", 5*miB)
 		// On hardware, an open context holds pins of its own.
 		atStart := readStats(t, c).Pinned
-		pin.do(t, "churn", 8)
-		pin.do(t, "vmpin", 0)
+		pin.Do(t, "churn", 8)
+		pin.Do(t, "vmpin", 0)
 		assert.Equal(t, atStart, readStats(t, c).Pinned)
-		pin.do(t, "register")
-		pin.exit(t)
+		pin.Do(t, "register")
+		pin.Exit(t)
 		checkReleased(t)
 	})
 	t.Run("SIGKILL in mid-transfer", func(t *testing.T) {
 		victim, survivor := flood(t)
 		victim.Signal(t, syscall.SIGKILL)
 		assert.Equal(t, 137, victim.Wait(t))
-		assert.NotEqual(t, "ok", survivor.answer(t))
-		survivor.exit(t)
+		assert.NotEqual(t, "ok", survivor.Answer(t))
+		survivor.Exit(t)
 		checkReleased(t)
 	})
 	t.Run("container stop in mid-transfer", func(t *testing.T) {
 		_, survivor := flood(t)
 		c.Delete(t)
-		assert.NotEqual(t, "ok", survivor.answer(t))
-		survivor.exit(t)
+		assert.NotEqual(t, "ok", survivor.Answer(t))
+		survivor.Exit(t)
 		rig.WaitResources(t, before)
 	})
 }

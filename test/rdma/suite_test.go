@@ -22,11 +22,12 @@ var racyTests = []string{"test_cq.CQTest.test_resize_cq"}
 
 type suiteResult struct{ name, outcome, output string }
 
-// runSuite runs the named tests of rdma-core's suite, or all that are vendor-neutral.
+// runSuite runs the named tests of rdma-core's suite, or all that suit the device.
 func runSuite(t *testing.T, runtime rig.Runtime, names ...string) []suiteResult {
 	t.Helper()
-	p := rig.Start(t, rig.Config{Runtime: runtime}, append([]string{"python3", "-c", suiteRunner}, names...)...).Init
-	require.Zero(t, p.WaitFor(t, 4*rig.Patience), "%s", p)
+	config := rig.Config{Runtime: runtime, Flags: []string{"--rdmaproxy-devx", "--net-raw"}}
+	p := rig.Start(t, config, append([]string{"python3", "-c", suiteRunner}, names...)...).Init
+	require.Zero(t, p.WaitFor(t, 10*rig.Patience), "%s", p)
 	var results []suiteResult
 	for _, m := range regexp.MustCompile(`(?ms)(.*?)^result (\S+) (\w+)`).FindAllStringSubmatch(p.Output(), -1) {
 		results = append(results, suiteResult{name: m[2], outcome: m[3], output: m[1]})
@@ -37,6 +38,9 @@ func runSuite(t *testing.T, runtime rig.Runtime, names ...string) []suiteResult 
 // TestRDMACoreSuite wants each test that passes under runc to pass in a sandbox.
 func TestRDMACoreSuite(t *testing.T) {
 	rig.Slow(t)
+	if !rig.SoftRoCE() {
+		rig.Thorough(t)
+	}
 	var wanted []string
 	onDemand := 0
 	for _, result := range runSuite(t, rig.Runc) {

@@ -15,7 +15,8 @@ import (
 
 // The groups of cases in testdata/clients/verbs.
 var (
-	// Linux passes these also when the library uses only write(2).
+	// Soft-RoCE passes these also when the library uses only write(2). A card's
+	// provider needs methods to create a queue.
 	eitherABI = []string{"memory/", "errors/", "events/", "queues/", "objects/"}
 	ioctlABI  = []string{"ioctl/", "sharing/"}
 )
@@ -56,7 +57,9 @@ func runCases(t *testing.T, c *rig.Container, args ...string) {
 func TestVerbsOnLinux(t *testing.T) {
 	c := rig.Start(t, rig.Config{Runtime: rig.Runc})
 	c.Run(t, append([]string{"verbs"}, casesFor("")...)...)
-	c.Run(t, append([]string{"verbs", "-w"}, eitherABI...)...)
+	if rig.SoftRoCE() {
+		c.Run(t, append([]string{"verbs", "-w"}, eitherABI...)...)
+	}
 }
 
 // kernelWarnings returns the host's count of WARNs, which Linux has from 6.2 on.
@@ -66,7 +69,7 @@ func kernelWarnings() string {
 }
 
 func TestVerbs(t *testing.T) {
-	for _, platform := range platforms() {
+	for _, platform := range rig.Platforms() {
 		t.Run(platform, func(t *testing.T) {
 			if platform != rig.Platform() {
 				rig.Slow(t)
@@ -75,7 +78,7 @@ func TestVerbs(t *testing.T) {
 			// Without this flag, runsc takes CAP_NET_RAW away.
 			c := rig.Start(t, rig.Config{Platform: platform, Flags: []string{"--net-raw"}})
 			runCases(t, c, casesFor(platform)...)
-			if platform == rig.Platform() {
+			if platform == rig.Platform() && rig.SoftRoCE() {
 				t.Run("write-only", func(t *testing.T) {
 					rig.Slow(t)
 					runCases(t, c, append([]string{"-w"}, eitherABI...)...)
@@ -94,7 +97,7 @@ func TestTransfers(t *testing.T) {
 		"native":           {Runtime: rig.Native},
 		"without directfs": {Flags: []string{"--directfs=false"}},
 	}
-	for _, platform := range platforms() {
+	for _, platform := range rig.Platforms() {
 		others[platform] = rig.Config{Platform: platform}
 	}
 	for name, config := range others {
@@ -102,22 +105,22 @@ func TestTransfers(t *testing.T) {
 			a, b := connectPeers(t, sandbox, rig.Start(t, config))
 			for round, ends := range [][2]client{{a, b}, {b, a}} {
 				active, passive, seed := ends[0], ends[1], 10*round
-				active.do(t, "fill", seed+1)
-				active.do(t, "write")
-				passive.do(t, "check", seed+1)
+				active.Do(t, "fill", seed+1)
+				active.Do(t, "write")
+				passive.Do(t, "check", seed+1)
 
-				passive.do(t, "fill", seed+2)
-				active.do(t, "read")
-				active.do(t, "check", seed+2)
+				passive.Do(t, "fill", seed+2)
+				active.Do(t, "read")
+				active.Do(t, "check", seed+2)
 
-				active.do(t, "fill", seed+3)
-				passive.do(t, "receive")
-				active.do(t, "send")
-				passive.do(t, "wait")
-				passive.do(t, "check", seed+3)
+				active.Do(t, "fill", seed+3)
+				passive.Do(t, "receive")
+				active.Do(t, "send")
+				passive.Do(t, "wait")
+				passive.Do(t, "check", seed+3)
 			}
-			a.exit(t)
-			b.exit(t)
+			a.Exit(t)
+			b.Exit(t)
 		})
 	}
 }

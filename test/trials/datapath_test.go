@@ -33,19 +33,19 @@ func TestReceivingNeverEntersTheProxy(t *testing.T) {
 	rig.Slow(t)
 	const messages = 50
 	c := rig.Start(t, rig.Config{}, "peer")
-	inside, outside := client{c.Init}, client{rig.Start(t, rig.Config{Runtime: rig.Native}, "peer").Init}
-	insideEnd, outsideEnd := inside.answer(t), outside.answer(t)
-	inside.do(t, outsideEnd)
-	outside.do(t, insideEnd)
+	inside, outside := client{Process: c.Init}, client{Process: rig.Start(t, rig.Config{Runtime: rig.Native}, "peer").Init}
+	insideEnd, outsideEnd := inside.Answer(t), outside.Answer(t)
+	inside.Do(t, outsideEnd)
+	outside.Do(t, insideEnd)
 	c.PID(t)
 	transfer := func(from, to client, pattern int) {
-		from.do(t, "fill", pattern)
+		from.Do(t, "fill", pattern)
 		to.Send(t, strings.Repeat("receive wait ", messages))
 		from.Send(t, strings.Repeat("send ", messages))
 		for range messages {
-			require.Equal(t, []string{"ok", "ok", "ok"}, []string{to.answer(t), to.answer(t), from.answer(t)})
+			require.Equal(t, []string{"ok", "ok", "ok"}, []string{to.Answer(t), to.Answer(t), from.Answer(t)})
 		}
-		to.do(t, "check", pattern)
+		to.Do(t, "check", pattern)
 	}
 
 	before := countVerbs(t, c)

@@ -65,7 +65,7 @@ func TestExhaustion(t *testing.T) {
 		MemoryLimit: 512 * mib,
 		Rlimits:     append(rig.Memlock(1<<63), specs.POSIXRlimit{Type: "RLIMIT_NOFILE", Soft: 1 << 16, Hard: 1 << 16}),
 	})
-	s.do(t, "transfer")
+	s.Do(t, "transfer")
 	start, refusals := s.footprint(t), map[string]int{}
 
 	for _, h := range hoards() {
@@ -74,10 +74,10 @@ func TestExhaustion(t *testing.T) {
 		}
 		t.Run(h.name, func(t *testing.T) {
 			logStart, began := len(s.Log()), time.Now()
-			answer := s.ask(t, h.command, h.argument)
+			answer := s.Ask(t, h.command, h.argument)
 			took := time.Since(began)
 			assert.Regexp(t, "^"+h.answer+"$", answer)
-			neighbour.do(t, "transfer")
+			neighbour.Do(t, "transfer")
 
 			logged := s.Log()[logStart:]
 			assert.Contains(t, logged, h.logged)
@@ -87,11 +87,11 @@ func TestExhaustion(t *testing.T) {
 				t.Logf("%s after %.0fs, with %v; %d bytes of log", answer, took.Seconds(), s.footprint(t), len(logged))
 			}
 
-			s.do(t, "kill")
+			s.Do(t, "kill")
 			now := s.waitEmpty(t).Refusals
 			assert.Greater(t, now[h.reason], refusals[h.reason], "%v", now)
 			refusals = now
-			s.do(t, "transfer")
+			s.Do(t, "transfer")
 		})
 	}
 

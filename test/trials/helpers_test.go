@@ -31,29 +31,13 @@ func amount(quick, full int) int {
 }
 
 // client is a program that answers each line of input with a line "= ANSWER".
-type client struct{ *rig.Process }
+type client = rig.Talker
 
 // await returns a client for the program "trial", once that is ready.
 func await(t *testing.T, trial *rig.Process) client {
 	t.Helper()
 	trial.Expect(t, "^= ready$")
-	return client{trial}
-}
-
-func (c client) answer(t *testing.T) string {
-	t.Helper()
-	return c.Expect(t, "^= (.*)$")[1]
-}
-
-func (c client) ask(t *testing.T, words ...any) string {
-	t.Helper()
-	c.Send(t, strings.TrimSpace(fmt.Sprintln(words...)))
-	return c.answer(t)
-}
-
-func (c client) do(t *testing.T, words ...any) {
-	t.Helper()
-	require.Equal(t, "ok", c.ask(t, words...), "%v", words)
+	return client{Process: trial}
 }
 
 func atoi(t *testing.T, text string) int {
@@ -153,7 +137,7 @@ func (f footprint) assertBackAt(t *testing.T, start, allowance footprint) {
 func (s sandbox) footprint(t *testing.T) footprint {
 	t.Helper()
 	s.Control(t, "debug", "--profile-heap="+os.DevNull, "--delay=0s", s.ID)
-	heap := atoi(t, s.ask(t, "heap"))
+	heap := atoi(t, s.Ask(t, "heap"))
 	fds, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.PID(t)))
 	require.NoError(t, err)
 	maps := s.sentryFile(t, "maps")

@@ -42,20 +42,20 @@ func TestKills(t *testing.T) {
 	// strike has the writer flood a child of victim's, and calls kill while the
 	// canary takes and checks fresh pages.
 	strike := func(t *testing.T, victim, canary client, kill func()) {
-		victim.do(t, "accept", writer.ask(t, "aim", victim.ask(t, "victim")))
-		writer.do(t, "flood")
-		victim.do(t, "hit")
-		canary.do(t, "canary")
-		writer.do(t, "flooding")
+		victim.Do(t, "accept", writer.Ask(t, "aim", victim.Ask(t, "victim")))
+		writer.Do(t, "flood")
+		victim.Do(t, "hit")
+		canary.Do(t, "canary")
+		writer.Do(t, "flooding")
 		time.Sleep(time.Duration(random.Int64N(int64(maxKillDelay))))
 		kill()
-		canary.do(t, "clean")
+		canary.Do(t, "clean")
 		kills++
 	}
 
 	t.Run("process", func(t *testing.T) {
 		for range amount(8, 188) {
-			strike(t, pod.client, pod.client, func() { pod.do(t, "kill") })
+			strike(t, pod.client, pod.client, func() { pod.Do(t, "kill") })
 			pod.waitHostUnpinned(t)
 		}
 	})
@@ -72,7 +72,7 @@ func TestKills(t *testing.T) {
 		}
 	})
 	pod.waitEmpty(t)
-	pod.do(t, "transfer")
+	pod.Do(t, "transfer")
 
 	// The Sentry's pages go back to the host, so that is where the canary sits.
 	t.Run("Sentry", func(t *testing.T) {
@@ -89,8 +89,8 @@ func TestKills(t *testing.T) {
 		}
 	})
 
-	assert.Equal(t, strconv.Itoa(kills), writer.ask(t, "errors"))
-	writer.do(t, "transfer")
+	assert.Equal(t, strconv.Itoa(kills), writer.Ask(t, "errors"))
+	writer.Do(t, "transfer")
 	writer.CloseStdin()
 	writer.Succeed(t)
 	rig.WaitResources(t, before)

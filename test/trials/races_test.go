@@ -14,7 +14,7 @@ func TestRaces(t *testing.T) {
 	before := rig.Resources(t)
 	s := startSandbox(t, rig.Config{})
 	for _, race := range []string{"reused_handles", "guessed_handles", "against_munmap", "against_fork", "against_close", "rewritten_request"} {
-		if !t.Run(race, func(t *testing.T) { s.do(t, race, amount(100, 500)) }) {
+		if !t.Run(race, func(t *testing.T) { s.Do(t, race, amount(100, 500)) }) {
 			return
 		}
 	}

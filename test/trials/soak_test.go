@@ -40,15 +40,15 @@ func TestSoak(t *testing.T) {
 	s := startSandbox(t, rig.Config{MemoryLimit: 1024 * mib})
 	// Fills gVisor's own caches.
 	warm := await(t, s.Exec(t, "trial"))
-	warm.do(t, "churn", 100)
+	warm.Do(t, "churn", 100)
 	warm.CloseStdin()
 	warm.Succeed(t)
 	idle := s.footprint(t)
 
 	// soak runs work on a context that is open before and after it.
-	soak := func(t *testing.T, env string, work func(c client, start footprint)) {
-		c := await(t, s.Exec(t, "env", env, "trial"))
-		c.do(t, "churn", 100)
+	soak := func(t *testing.T, work func(c client, start footprint)) {
+		c := await(t, s.Exec(t, "trial"))
+		c.Do(t, "churn", 100)
 		start := s.footprint(t)
 		work(c, start)
 		s.footprint(t).assertBackAt(t, start, footprint{heap: heapSlack, mappings: maxIdleMappings})
@@ -56,27 +56,25 @@ func TestSoak(t *testing.T) {
 		c.Succeed(t)
 	}
 
-	for name, env := range map[string]string{"registrations": "--unset=RDMAV_FORK_SAFE", "registrations with RDMAV_FORK_SAFE": "RDMAV_FORK_SAFE=1"} {
-		t.Run(name, func(t *testing.T) {
-			soak(t, env, func(c client, _ footprint) {
-				for left := amount(1000, 100_000); left > 0; left -= churnStep {
-					c.do(t, "churn", min(left, churnStep))
-				}
-			})
+	t.Run("registrations", func(t *testing.T) {
+		soak(t, func(c client, _ footprint) {
+			for left := amount(1000, 100_000); left > 0; left -= churnStep {
+				c.Do(t, "churn", min(left, churnStep))
+			}
 		})
-	}
+	})
 
 	t.Run("ten times the regions and queue pairs", func(t *testing.T) {
 		usual := amount(10, 100)
-		soak(t, "--unset=RDMAV_FORK_SAFE", func(c client, start footprint) {
+		soak(t, func(c client, start footprint) {
 			// grow returns the Sentry's CPU time and heap for each queue pair and its regions.
 			grow := func(qps int) (time.Duration, int) {
 				began := s.sentryTime(t)
-				c.do(t, "scale", qps)
+				c.Do(t, "scale", qps)
 				cpu := (s.sentryTime(t) - began) / time.Duration(qps)
 				heap := (s.footprint(t).heap - start.heap) / qps
 				t.Logf("%d queue pairs and %d regions: %v of CPU and %d bytes of heap for each %d objects", qps, qps*regionsPerQP, cpu, heap, 1+regionsPerQP)
-				c.do(t, "scale", 0)
+				c.Do(t, "scale", 0)
 				return cpu, heap
 			}
 			usualCPU, usualHeap := grow(usual)

@@ -37,9 +37,9 @@ func TestDeviceTrouble(t *testing.T) {
 	s, linux := sandbox{c, await(t, c.Exec(t, argv...))}, await(t, reference.Init)
 	both := func(t *testing.T, want string, words ...any) {
 		t.Helper()
-		answer := linux.ask(t, words...)
+		answer := linux.Ask(t, words...)
 		assert.Regexp(t, want, answer, "under runc")
-		assert.Equal(t, answer, s.ask(t, words...))
+		assert.Equal(t, answer, s.Ask(t, words...))
 	}
 	const healthy = "^port=active gid=ok register=ok path=ok bind=ok "
 	both(t, "ok", "attach")

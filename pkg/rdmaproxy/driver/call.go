@@ -62,6 +62,14 @@ type Call interface {
 	Scratch() *any
 }
 
+// Subscriber is a Call that can also count what the host keeps for a file of events.
+type Subscriber interface {
+	Call
+	// Subscribe counts records against the cap on objects, until the file that the
+	// attribute names is closed. It is for Prepare.
+	Subscribe(attr uint16, records uint64) error
+}
+
 // Slot tells apart the pins and queues of one object. A driver numbers its own
 // from zero.
 type Slot uint8
@@ -111,6 +119,12 @@ type Refusal struct {
 }
 
 func (r *Refusal) Error() string { return r.Reason }
+
+// Declined is a Refusal of something that libraries try unasked, and go on
+// without. It is neither a warning in the log nor a refusal in the statistics.
+type Declined Refusal
+
+func (d *Declined) Error() string { return d.Reason }
 
 // Unsupported refuses with EOPNOTSUPP.
 func Unsupported(format string, args ...any) error {

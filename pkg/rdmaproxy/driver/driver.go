@@ -26,8 +26,11 @@ type Driver struct {
 	NewContext func(Options) Context
 }
 
-// Simulated is Tested for a driver that has met no card.
-const Simulated = "simulated: the real provider library, against a model of the kernel driver; not run on hardware"
+// The values of Tested for a driver that has met no card.
+const (
+	Simulated = "simulated: the real provider library, against a model of the kernel driver; not run on hardware"
+	Emulated  = "real kernel driver, emulated card; not run on hardware"
+)
 
 // Options are the operator's choices that concern drivers.
 type Options struct {

@@ -27,6 +27,9 @@ type Config struct {
 	Room func(need uint64) uint64
 	// MaxMapCount is the host's vm.max_map_count, or zero for Linux's default.
 	MaxMapCount int
+	// HostPinsForWriting says that the host cannot pin a shared mapping that is
+	// read-only, as before Linux 6.2. The access flags still bind the device.
+	HostPinsForWriting bool
 }
 
 // Ledger accounts for every page that one sandbox has pinned.
@@ -74,6 +77,7 @@ func NewLedger(c Config) *Ledger {
 	l := &Ledger{limit: c.Limit, hostMemory: c.HostMemory, memoryLimit: c.MemoryLimit, processes: make(map[any]*process)}
 	l.room.measure = c.Room
 	l.mirrors.init(c.MaxMapCount)
+	l.mirrors.alwaysWritable = c.HostPinsForWriting
 	return l
 }
 

@@ -40,7 +40,8 @@ type view struct {
 // mirrors rations the Sentry's host mappings, and keeps recent views, since
 // filling a view's page tables costs more than the rest of a registration.
 type mirrors struct {
-	maxMappings int
+	maxMappings    int
+	alwaysWritable bool
 
 	mu       sync.Mutex
 	mappings int     // guarded by mu
@@ -112,7 +113,7 @@ func (m *mirrors) stitch(r *Region) (*view, error) {
 		return nil, err
 	}
 	var err error
-	if v.reservation, v.addr, err = mapRuns(r.runs, r.span, r.Writable); err != nil {
+	if v.reservation, v.addr, err = mapRuns(r.runs, r.span, r.Writable || m.alwaysWritable); err != nil {
 		m.give(stitchedMappings(r.runs))
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -18,7 +19,7 @@ import (
 
 // hostOnlyAttrs are the attributes of an interface that a sandbox's network
 // stack cannot supply.
-var hostOnlyAttrs = []string{"dev_id", "dev_port", "duplex", "speed"}
+var hostOnlyAttrs = []string{"bonding/ad_num_ports", "dev_id", "dev_port", "duplex", "speed"}
 
 // stackedKinds are the kinds of interface whose link is the interface that they
 // send through. That of a veth is its peer, which shares nothing with it.
@@ -154,6 +155,11 @@ func describeLink(link netlink.Link) (topology.Interface, error) {
 			iface.Attrs[name] = value + "\n"
 		}
 	}
+	for _, entry := range entries(dir) {
+		if lower, ok := strings.CutPrefix(entry, "lower_"); ok {
+			iface.Lower = append(iface.Lower, lower)
+		}
+	}
 	addrs, err := redump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
 	if err != nil {
 		return iface, err
@@ -161,13 +167,17 @@ func describeLink(link netlink.Link) (topology.Interface, error) {
 	for _, addr := range addrs {
 		iface.Addresses = append(iface.Addresses, prefix(addr.IPNet))
 	}
-	// Like runsc, look at the main table alone: a default route in a table of
-	// the interface's own is not the sandbox's way out.
-	routes, err := redump(func() ([]netlink.Route, error) { return netlink.RouteList(link, netlink.FAMILY_ALL) })
+	routes, err := redump(func() ([]netlink.Route, error) {
+		anyTable := &netlink.Route{LinkIndex: attrs.Index, Table: unix.RT_TABLE_UNSPEC}
+		return netlink.RouteListFiltered(netlink.FAMILY_ALL, anyTable, netlink.RT_FILTER_OIF|netlink.RT_FILTER_TABLE)
+	})
 	for _, route := range routes {
 		switch {
-		case route.Type != unix.RTN_UNICAST:
-		case route.Dst == nil || prefix(route.Dst).Bits() == 0:
+		case route.Type != unix.RTN_UNICAST || route.Dst == nil:
+		case route.Table != unix.RT_TABLE_MAIN:
+			// As to runsc, a default route here is not the sandbox's way out.
+			iface.PolicyRoutes = append(iface.PolicyRoutes, prefix(route.Dst))
+		case prefix(route.Dst).Bits() == 0:
 			iface.DefaultRoute = true
 		default:
 			iface.Routes = append(iface.Routes, prefix(route.Dst))

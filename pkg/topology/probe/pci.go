@@ -15,8 +15,8 @@ import (
 // localityAttrs is what libraries read of a PCI function to identify it and to
 // judge its distance from others.
 var localityAttrs = []string{
-	"class", "device", "local_cpulist", "local_cpus", "max_link_speed", "max_link_width",
-	"modalias", "numa_node", "subsystem_device", "subsystem_vendor", "uevent", "vendor",
+	"class", "current_link_speed", "current_link_width", "device", "local_cpulist", "local_cpus", "max_link_speed", "max_link_width",
+	"modalias", "numa_node", "resource", "revision", "subsystem_device", "subsystem_vendor", "uevent", "vendor",
 }
 
 // pciTopology returns the PCI functions of devices and of the host's GPUs, with
@@ -47,12 +47,13 @@ func (s sysfs) pciTopology(devices []topology.Device) *rdma.Snapshot {
 	return snapshot
 }
 
-// gpus returns the directories of the host's display controllers.
+// gpus returns the directories of the host's display controllers and NVSwitches.
 func (s sysfs) gpus() []string {
 	var dirs []string
 	for _, address := range entries(s.path("bus/pci/devices")) {
 		link := s.path("bus/pci/devices/" + address)
-		if dir := s.resolve(link); dir != "" && strings.HasPrefix(readAttr(link, "class"), "0x03") {
+		class := readAttr(link, "class")
+		if dir := s.resolve(link); dir != "" && (strings.HasPrefix(class, "0x03") || strings.HasPrefix(class, "0x0680")) {
 			dirs = append(dirs, dir)
 		}
 	}
@@ -84,6 +85,8 @@ func (s sysfs) reducedTopology(leaves []string) *rdma.Snapshot {
 				node.Attrs[name] = string(data)
 			}
 		}
+		// hwloc tells bridges by this. Not every function has it.
+		node.Config, _ = os.ReadFile(s.path(function + "/config"))
 		snapshot.PCINodes = append(snapshot.PCINodes, node)
 	}
 	return snapshot

@@ -49,6 +49,7 @@ func (h *fakeHost) function(parent, address, class, vendor, driver string, node 
 	dir := parent + "/" + address
 	h.write(dir, "class", class, "vendor", vendor, "device", "0x1021", "numa_node", fmt.Sprint(node),
 		"local_cpulist", []string{"0-55", "56-111"}[node], "local_cpus", "ff", "max_link_speed", "32.0 GT/s PCIe", "max_link_width", "16",
+		"current_link_speed", "16.0 GT/s PCIe", "current_link_width", "8", "config", "of "+address,
 		"uevent", "DRIVER="+driver+"\nPCI_SLOT_NAME="+address, "vpd", "serial number")
 	h.link(dir+"/driver", "bus/pci/drivers/"+driver)
 	h.link("bus/pci/devices/"+address, dir)
@@ -59,7 +60,7 @@ func (h *fakeHost) nic(parent string) {
 	n := len(h.devices)
 	name, uverbs := fmt.Sprint("mlx5_", n), fmt.Sprint("uverbs", n)
 	dir := parent + "/infiniband/" + name
-	h.write(dir, "node_type", "1: CA", "fw_ver", "28.39.1002", "vendor_secret", "1")
+	h.write(dir, "node_type", "1: CA", "fw_ver", "28.39.1002", "vendor_secret", "1", "tc/1/traffic_class", "Global tclass=96")
 	h.write(dir+"/ports/1", "link_layer", "InfiniBand", "state", "4: ACTIVE", "phys_state", "5: LinkUp", "cap_mask", "0xa751e848",
 		"lid", "0x1a", "sm_lid", "0x1", "lid_mask_count", "0", "gids/0", "fe80:0000:0000:0000:a088:c203:0000:001"+fmt.Sprint(n),
 		"pkeys/0", "0xffff", "counters/port_rcv_data", "7", "hw_counters/out_of_buffer", "0")
@@ -132,6 +133,8 @@ func TestEachGPUFindsItsNIC(t *testing.T) {
 				gpu := sys.realpath("class/pci_bus/" + address[:7] + "/../../" + address)
 				assert.Equal(t, host.resolve(host.path("bus/pci/devices/"+address)), gpu)
 				assert.Equal(t, gpu, sys.realpath("bus/pci/devices/"+address))
+				// NVSHMEM goes by the bridge above the bus.
+				assert.Equal(t, gpu, sys.realpath("class/pci_bus/"+address[:7]+"/device/"+address))
 
 				var nearest string
 				for _, name := range sys.list("class/infiniband") {
@@ -148,6 +151,8 @@ func TestEachGPUFindsItsNIC(t *testing.T) {
 					assert.Equal(t, "0-15\n", sys.read("devices/system/node/node"+strings.TrimSpace(sys.read(dir+"/numa_node"))+"/cpulist"))
 					assert.Equal(t, "16\n", sys.read(dir+"/../max_link_width"))
 					assert.Equal(t, "0x060400\n", sys.read(dir+"/../../class"))
+					assert.Equal(t, "8\n", sys.read(dir+"/current_link_width"))
+					assert.Equal(t, "of "+path.Base(path.Dir(dir))+"\n", sys.read(dir+"/../config"))
 					assert.Equal(t, "bus/pci", sys.realpath(dir+"/subsystem"))
 				}
 				assert.Equal(t, "0x15b3\n", sys.read(nearest+"/vendor"))
@@ -186,6 +191,8 @@ func TestOnlyTheContainersNICsShow(t *testing.T) {
 	assert.Equal(t, "7\n", sys.read(dir+"/ports/1/counters/port_rcv_data"))
 	host.write(dir, "ports/1/counters/port_rcv_data", "8")
 	assert.Equal(t, "8\n", sys.read(dir+"/ports/1/counters/port_rcv_data"))
+	host.write(dir, "tc/1/traffic_class", "Global tclass=104")
+	assert.Equal(t, "Global tclass=104\n", sys.read(dir+"/tc/1/traffic_class"))
 }
 
 func TestSubFunction(t *testing.T) {

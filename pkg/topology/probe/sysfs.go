@@ -91,6 +91,10 @@ func (s sysfs) describe(dev *topology.Device) error {
 		port.GIDs = len(entries(filepath.Join(portDir, "gids")))
 		port.PKeys = len(entries(filepath.Join(portDir, "pkeys")))
 		port.Files = attrFiles(portDir, portAttrs)
+		// NVIDIA's own build of the driver has this, and UCX sends in that class.
+		if class := fmt.Sprintf("tc/%d/traffic_class", port.Number); slices.Contains(entries(filepath.Join(dir, path.Dir(class))), path.Base(class)) {
+			dev.Files = append(dev.Files, class)
+		}
 		if gid := strings.ReplaceAll(readAttr(portDir, "gids/0"), ":", ""); port.InfiniBand() && len(gid) == 32 {
 			port.GUID, _ = strconv.ParseUint(gid[16:], 16, 64)
 		}

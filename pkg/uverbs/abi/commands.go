@@ -77,7 +77,7 @@ func cqCommands() []Verb {
 
 func qpCommands() []Verb {
 	post := func(name string, queue Field) *Struct {
-		return layout(name, response, queue, U32("wr_count").As(ParamEntries), U32("sge_count"), U32("wqe_size"))
+		return layout(name, response, queue, U32("wr_count").As(ParamEntries), U32("sge_count"), U32("wqe_size").As(ParamEntrySize))
 	}
 	return []Verb{
 		command(24, "CREATE_QP", OpCreateQP, layout("create_qp", fields([]Field{response}, qpInit...)...),

@@ -139,3 +139,6 @@ const (
 	// Kernels before 5.18 offer on-demand paging in the device's flags too.
 	deviceOnDemandPaging = 1 << 31
 )
+
+// SendRequestSize is the size of struct ib_uverbs_send_wr.
+const SendRequestSize = 56

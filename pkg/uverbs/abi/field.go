@@ -86,8 +86,15 @@ func U64(name string) Field { return Field{Name: name, Size: 8, align: 8} }
 // Bytes describes an array or a nested struct of plain values.
 func Bytes(name string, size int) Field { return Field{Name: name, Size: size, Kind: Secret, align: 1} }
 
-// Skip stands for members of an output that are of no concern to the proxy.
+// Skip stands for members that are of no concern to the proxy. In a driver's
+// input, the host gets zeros there.
 func Skip(size int) Field { return Bytes("", size) }
+
+// Reserved stands for at most eight bytes of an input that Linux refuses, with
+// errno, unless they are zero.
+func Reserved(size int, errno unix.Errno) Field {
+	return Field{Size: size, MaskErrno: errno, Unlogged: true, align: 1}
+}
 
 // Is sets the field's kind.
 func (f Field) Is(kind Kind) Field { f.Kind = kind; return f }
@@ -151,7 +158,7 @@ func NewStruct(name string, fields ...Field) *Struct {
 		f.Offset = roundUp(s.Size, f.align)
 		s.Size = f.Offset + f.Size
 		align = max(align, f.align)
-		if f.Name != "" {
+		if f.Name != "" || f.MaskErrno != 0 {
 			s.Fields = append(s.Fields, f)
 		}
 	}
@@ -168,6 +175,13 @@ func (s *Struct) Field(name string) Field {
 		}
 	}
 	panic(fmt.Sprintf("struct %s has no member %s", s.Name, name))
+}
+
+// CopyMembers copies the members, and none of the bytes between them.
+func (s *Struct) CopyMembers(dst, src []byte) {
+	for _, f := range s.Fields {
+		copy(f.In(dst), f.In(src))
+	}
 }
 
 // Through returns the length of the struct up to the end of the named member.

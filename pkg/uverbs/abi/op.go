@@ -108,6 +108,8 @@ const (
 	ParamVectors
 	// ParamQPN is the number of a new queue pair.
 	ParamQPN
+	// ParamEntrySize is the size of each work request that is posted.
+	ParamEntrySize
 
 	numParams
 )

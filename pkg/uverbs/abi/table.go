@@ -25,6 +25,10 @@ type Verb struct {
 	Command *Command
 	// Refusal, if set, says why the verb never reaches the host.
 	Refusal string
+	// RefusalErrno is the answer then, if not EOPNOTSUPP.
+	RefusalErrno unix.Errno
+	// Probe says that libraries try the refused verb unasked, and go on without it.
+	Probe bool
 
 	// The rest is filled in by NewTable.
 

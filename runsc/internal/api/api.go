@@ -16,6 +16,8 @@ const (
 	SetCgroups = "RDMA.SetCgroups"
 	// AddContainer takes a Container that is about to start or be restored.
 	AddContainer = "RDMA.AddContainer"
+	// SendFiles takes Files, where one call cannot carry all of a Container's.
+	SendFiles = "RDMA.SendFiles"
 	// UpdateContainer takes an Update.
 	UpdateContainer = "RDMA.UpdateContainer"
 	// GetStats takes a StatsQuery, and returns Stats.
@@ -28,12 +30,25 @@ type Cgroups struct {
 	Own int
 }
 
+// MaxFiles is how many files one call can carry.
+const MaxFiles = 128
+
+// Files holds some of the first files of the Container that comes next.
+type Files struct {
+	urpc.FilePayload
+	ID string
+	// Sent counts those that came before.
+	Sent int
+}
+
 // Container is what one container is given. If it has devices, the first file
 // is the directory of their nodes, and the rest are for topology.NewView.
 type Container struct {
 	urpc.FilePayload
 	ID   string
 	Name string
+	// Sent counts the files that came before, by SendFiles.
+	Sent int
 
 	// Topology is nil if the container has no devices.
 	Topology *topology.Description

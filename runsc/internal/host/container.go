@@ -81,6 +81,13 @@ func sendContainer(conf config.Config, c *container.Container) error {
 	defer func() { _ = nodeDir.Close() }()
 	args.Topology, args.Files = desc, append([]*os.File{nodeDir}, sysfsDirs...)
 	log.Infof("rdmaproxy: container %s gets %v", c.ID, nodes.proxied)
+	for ; len(args.Files) > api.MaxFiles; args.Files, args.Sent = args.Files[api.MaxFiles:], args.Sent+api.MaxFiles {
+		batch := api.Files{ID: c.ID, Sent: args.Sent}
+		batch.Files = args.Files[:api.MaxFiles]
+		if err := call(c.Sandbox, api.SendFiles, &batch, nil); err != nil {
+			return fmt.Errorf("handing over %d devices: %w", len(desc.Devices), err)
+		}
+	}
 	return call(c.Sandbox, api.AddContainer, &args, nil)
 }
 

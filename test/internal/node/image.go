@@ -31,8 +31,7 @@ func WriteImage(t *testing.T, clients ...string) string {
 	for _, name := range clients {
 		programs = append(programs, rig.Client(name))
 	}
-	providers, err := filepath.Glob("/usr/lib/*/libibverbs/librxe-*.so")
-	require.NoError(t, err)
+	providers := strings.Fields(rig.Host(t, "bash", "-c", "ls /usr/lib/*/libibverbs/lib{rxe,mlx5,efa}-*.so"))
 	libraries := regexp.MustCompile(`/\S+\.so\S*`).FindAllString(
 		rig.Host(t, append([]string{"ldd"}, append(programs, providers...)...)...), -1)
 
@@ -40,7 +39,7 @@ func WriteImage(t *testing.T, clients ...string) string {
 	rig.Host(t, "sh", "-ec", fmt.Sprintf(`cd %s; chmod 755 .; mkdir -m 1777 tmp; mkdir bin
 		cp /usr/bin/busybox %s bin
 		for applet in sh sleep ls cat mknod stat grep; do ln -s busybox bin/$applet; done
-		cp -L --parents -t . /etc/libibverbs.d/rxe.driver $(printf '%%s\n' %s | tr -d : | sort -u)`,
+		cp -L --parents -t . /etc/libibverbs.d/rxe.driver /etc/libibverbs.d/mlx5.driver /etc/libibverbs.d/efa.driver $(printf '%%s\n' %s | tr -d : | sort -u)`,
 		root, strings.Join(programs, " "), strings.Join(libraries, " ")))
 
 	var layer bytes.Buffer

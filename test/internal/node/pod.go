@@ -74,6 +74,13 @@ func podCgroup(t *testing.T, cfg PodConfig) string {
 	return name
 }
 
+// IP returns the pod's address on the pod network.
+func (p *Pod) IP(t *testing.T) string {
+	status, err := p.node.cri.PodSandboxStatus(patient(t), &cri.PodSandboxStatusRequest{PodSandboxId: p.ID})
+	require.NoError(t, err)
+	return status.GetStatus().GetNetwork().GetIp()
+}
+
 // NetNS returns the path of the pod's network namespace.
 func (p *Pod) NetNS(t *testing.T) string {
 	status, err := p.node.cri.PodSandboxStatus(patient(t), &cri.PodSandboxStatusRequest{PodSandboxId: p.ID, Verbose: true})

@@ -26,7 +26,7 @@ var (
 	addressFlag  = setting("address", "", "the device's IP address (default: that of the GID)")
 	platformFlag = setting("platform", "systrap", "gVisor platform, where a test names none")
 	runscFlag    = setting("runsc", "runsc", "runsc program")
-	thoroughFlag = setting("thorough", "", "if set, the slow tests run on each of the lab's kernels")
+	thoroughFlag = setting("thorough", "", "if set, the slowest tests run, and the slow ones on each of the lab's kernels")
 	clientsFlag  = setting("clients", "/opt/lab/clients", "directory of the compiled C clients")
 )
 
@@ -61,16 +61,28 @@ func RunscPath() string { return *runscFlag }
 func Platform() string { return *platformFlag }
 
 // SoftRoCE reports whether the device under test is an rxe device.
-func SoftRoCE() bool { return sysfs(Device(), "parent") != "" }
+func SoftRoCE() bool { return Driver(Device()) == "rxe" }
+
+// Driver returns "rxe", or the driver of a device's PCI function, such as "mlx5_core".
+func Driver(device string) string {
+	if sysfs(device, "parent") != "" {
+		return "rxe"
+	}
+	link, _ := os.Readlink(filepath.Join("/sys/class/infiniband", device, "device/driver"))
+	return filepath.Base(link)
+}
 
 // GID returns the index of the GID to use, as a command line argument.
-func GID() string {
-	if *gidFlag != "" {
+func GID() string { return GIDOf(Device()) }
+
+// GIDOf is GID for any device.
+func GIDOf(device string) string {
+	if *gidFlag != "" && device == Device() {
 		return *gidFlag
 	}
 	for i := range 64 {
 		index := strconv.Itoa(i)
-		if gid(index).Is4In6() && sysfs(Device(), "ports/1/gid_attrs/types/"+index) == "RoCE v2" {
+		if gid(device, index).Is4In6() && sysfs(device, "ports/1/gid_attrs/types/"+index) == "RoCE v2" {
 			return index
 		}
 	}
@@ -78,11 +90,19 @@ func GID() string {
 }
 
 // Address returns the IP address of the device under test.
-func Address() string { return cmp.Or(*addressFlag, gid(GID()).Unmap().String()) }
+func Address() string { return AddressOf(Device()) }
+
+// AddressOf is Address for any device.
+func AddressOf(device string) string {
+	if *addressFlag != "" && device == Device() {
+		return *addressFlag
+	}
+	return gid(device, GIDOf(device)).Unmap().String()
+}
 
 // gid returns the zero address for an unused index.
-func gid(index string) netip.Addr {
-	addr, _ := netip.ParseAddr(sysfs(Device(), "ports/1/gids/"+index))
+func gid(device, index string) netip.Addr {
+	addr, _ := netip.ParseAddr(sysfs(device, "ports/1/gids/"+index))
 	return addr
 }
 
@@ -112,12 +132,15 @@ func Nodes(t T, devices ...string) []string {
 	return append(nodes, "/dev/infiniband/rdma_cm")
 }
 
-// Counter reads a counter of the device's port 1, such as "hw_counters/sent_pkts".
-func Counter(t T, name string) uint64 {
+// SentPackets reads a device's own count of the packets that port 1 has sent.
+func SentPackets(t T, device string) uint64 {
 	t.Helper()
-	n, err := strconv.ParseUint(sysfs(Device(), "ports/1/"+name), 10, 64)
+	// The kernel serves a reading again for 10 ms.
+	time.Sleep(20 * time.Millisecond)
+	name := cmp.Or(map[string]string{"rxe": "hw_counters/sent_pkts", "efa": "hw_counters/tx_pkts"}[Driver(device)], "counters/port_xmit_packets")
+	n, err := strconv.ParseUint(sysfs(device, "ports/1/"+name), 10, 64)
 	if err != nil {
-		t.Fatalf("counter %s of %s: %v", name, Device(), err)
+		t.Fatalf("counter %s of %s: %v", name, device, err)
 	}
 	return n
 }
@@ -142,8 +165,8 @@ func OnKernel(t testing.TB, series string) {
 	}
 }
 
-// Slow keeps a test that suits both of the lab's kernels off the newer one,
-// unless the run is thorough.
+// Slow keeps a test that suits all of the lab's kernels to 6.12, unless the run
+// is thorough.
 func Slow(t testing.TB) {
 	t.Helper()
 	if *thoroughFlag == "" {
@@ -151,8 +174,23 @@ func Slow(t testing.TB) {
 	}
 }
 
-// LabOnly leaves out, on a real host, a test that reconfigures the machine or
-// relies on Soft-RoCE.
+// Thorough leaves a test to thorough runs, and to real hosts.
+func Thorough(t testing.TB) {
+	t.Helper()
+	if InLab() && *thoroughFlag == "" {
+		t.Skip("the lab runs this with THOROUGH=1")
+	}
+}
+
+// Platforms returns gVisor's platforms for the main tests. A real host may lack KVM.
+func Platforms() []string {
+	if InLab() && Platform() != "kvm" {
+		return []string{Platform(), "kvm"}
+	}
+	return []string{Platform()}
+}
+
+// LabOnly leaves out, on a real host, a test that reconfigures the machine.
 func LabOnly(t testing.TB) {
 	t.Helper()
 	if !InLab() {

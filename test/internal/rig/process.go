@@ -165,3 +165,49 @@ func lastLines(text string, n int) string {
 	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
 	return strings.Join(lines[max(0, len(lines)-n):], "\n")
 }
+
+// Talker is a C client that answers each line of input with a line "= ANSWER".
+type Talker struct{ *Process }
+
+// Answer waits for the next answer.
+func (c Talker) Answer(t T) string {
+	t.Helper()
+	return c.Expect(t, "^= (.*)$")[1]
+}
+
+// Ask sends the words as one line, and returns the answer.
+func (c Talker) Ask(t T, words ...any) string {
+	t.Helper()
+	c.Send(t, strings.TrimSpace(fmt.Sprintln(words...)))
+	return c.Answer(t)
+}
+
+// Do is Ask for a line whose answer must be "ok".
+func (c Talker) Do(t T, words ...any) {
+	t.Helper()
+	if answer := c.Ask(t, words...); answer != "ok" {
+		t.Fatalf("%v: got %q, want ok: %s", words, answer, c)
+	}
+}
+
+// Exit ends the input, and waits for success.
+func (c Talker) Exit(t T) {
+	t.Helper()
+	c.CloseStdin()
+	c.Succeed(t)
+}
+
+// Introduce gives each of two clients the first answer of the other, its address.
+func Introduce(t T, first, second *Process) (Talker, Talker) {
+	t.Helper()
+	a, b := Talker{first}, Talker{second}
+	addressA, addressB := a.Answer(t), b.Answer(t)
+	a.Send(t, addressB)
+	b.Send(t, addressA)
+	for _, c := range []Talker{a, b} {
+		if answer := c.Answer(t); answer != "ok" {
+			t.Fatalf("connecting: %s", c)
+		}
+	}
+	return a, b
+}

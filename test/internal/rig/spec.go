@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,7 +17,7 @@ const (
 	// Runsc is a sandbox.
 	Runsc Runtime = iota
 	Runc
-	// Native is no container at all. Of its Config, only Env and NetNS count.
+	// Native is no container at all. Of its Config, only Device, Env and NetNS count.
 	Native
 )
 
@@ -46,7 +47,9 @@ type Config struct {
 	// AddCaps and DropCaps hold names such as "CAP_IPC_LOCK".
 	AddCaps, DropCaps []string
 	User              specs.User
-	// Devices are device nodes of the host. When nil, they are Nodes(Device()).
+	// Device is the one that the clients use, if not the device under test.
+	Device string
+	// Devices are device nodes of the host. When nil, they are those of Device.
 	Devices []string
 	// Binds are paths of the host, mounted writable under the same names.
 	Binds []string
@@ -65,11 +68,13 @@ var dockerCaps = []string{
 	"CAP_NET_BIND_SERVICE", "CAP_NET_RAW", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT",
 }
 
+func (cfg *Config) device() string { return cmp.Or(cfg.Device, Device()) }
+
 // environ tells the clients which device to use.
 func (cfg *Config) environ() []string {
 	return append([]string{
 		"PATH=" + *clientsFlag + ":/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/tmp",
-		"RDMA_TEST_DEVICE=" + Device(), "RDMA_TEST_GID=" + GID(), "RDMA_TEST_ADDRESS=" + Address(),
+		"RDMA_TEST_DEVICE=" + cfg.device(), "RDMA_TEST_GID=" + GIDOf(cfg.device()), "RDMA_TEST_ADDRESS=" + AddressOf(cfg.device()),
 		"RDMA_TEST_KERNEL=" + Kernel(),
 	}, cfg.Env...)
 }
@@ -114,7 +119,7 @@ func (cfg *Config) spec(t T, id, rootfs string, argv []string) *specs.Spec {
 	}
 	nodes := cfg.Devices
 	if nodes == nil {
-		nodes = Nodes(t, Device())
+		nodes = Nodes(t, cfg.device())
 	}
 	for _, node := range nodes {
 		addDevice(t, spec, node)

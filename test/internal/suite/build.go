@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -16,13 +18,29 @@ import (
 // or directory NAME of C files, becomes the program clients/NAME.
 const clientSources = "testdata/clients"
 
+// sentrySource is where a test package may keep a Sentry of its own, which becomes
+// clients/gvisor-bin/gvisor_sentry.
+const sentrySource = "testdata/sentry"
+
+var librariesLine = regexp.MustCompile(`(?m)^// Libraries: (.*)$`)
+
+// moreLibraries returns what a client asks for in a line "// Libraries: -lNAME".
+func moreLibraries(source string) []string {
+	text, _ := os.ReadFile(source)
+	if match := librariesLine.FindSubmatch(text); match != nil {
+		return strings.Fields(string(match[1]))
+	}
+	return nil
+}
+
 // Compiler returns a command that runs a C compiler.
 type Compiler func(ctx context.Context, args ...string) *exec.Cmd
 
 // Package is a Go package with tests under the build tag "lab".
 type Package struct {
 	ImportPath string
-	Dir        string
+	// Dir is its directory, and Module that of the checkout.
+	Dir, Module string
 }
 
 // Binary is the name of the package's test program in a built suite.
@@ -33,7 +51,7 @@ func (p Package) Binary() string {
 // List returns the packages among patterns that have tests only the tag "lab" enables.
 func List(ctx context.Context, patterns ...string) ([]Package, error) {
 	list := func(tags string) ([]string, error) {
-		const format = "{{.ImportPath}}\t{{.Dir}}\t{{.TestGoFiles}}{{.XTestGoFiles}}"
+		const format = "{{.ImportPath}}\t{{.Dir}}\t{{.Module.Dir}}\t{{.TestGoFiles}}{{.XTestGoFiles}}"
 		cmd := exec.CommandContext(ctx, "go", append([]string{"list", "-e", "-find", "-tags=" + tags, "-f", format}, patterns...)...)
 		out, err := cmd.Output()
 		if err != nil {
@@ -55,8 +73,8 @@ func List(ctx context.Context, patterns ...string) ([]Package, error) {
 	}
 	var packages []Package
 	for _, line := range tagged {
-		if fields := strings.Split(line, "\t"); !unchanged[line] && len(fields) == 3 && fields[2] != "[][]" {
-			packages = append(packages, Package{ImportPath: fields[0], Dir: fields[1]})
+		if fields := strings.Split(line, "\t"); !unchanged[line] && len(fields) == 4 && fields[3] != "[][]" {
+			packages = append(packages, Package{ImportPath: fields[0], Dir: fields[1], Module: fields[2]})
 		}
 	}
 	if len(packages) == 0 {
@@ -73,7 +91,23 @@ func (p Package) Build(ctx context.Context, out string, cc Compiler) error {
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("compiling %s: %w\n%s", p.ImportPath, err, output)
 	}
+	if err := p.buildSentry(ctx, out); err != nil {
+		return err
+	}
 	return BuildClients(ctx, p.Dir, out, cc)
+}
+
+func (p Package) buildSentry(ctx context.Context, out string) error {
+	if _, err := os.Stat(filepath.Join(p.Dir, sentrySource)); os.IsNotExist(err) {
+		return nil
+	}
+	cmd := exec.CommandContext(ctx, "go", "run", "-trimpath", "./tools/build", "-only=gvisor_sentry",
+		"-sentry", filepath.Join(p.Dir, sentrySource), "-o", filepath.Join(out, "clients"))
+	cmd.Dir = p.Module
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("compiling the Sentry of %s: %w\n%s", p.ImportPath, err, output)
+	}
+	return nil
 }
 
 // BuildClients compiles the C clients of the package in dir into out/clients.
@@ -96,7 +130,7 @@ func BuildClients(ctx context.Context, dir, out string, cc Compiler) error {
 			}
 		}
 		args := append([]string{"-O1", "-Wall", "-Werror=incompatible-pointer-types", "-Wno-psabi", "-pthread", "-I", dir, "-o", filepath.Join(out, name)}, sources...)
-		cmd := cc(ctx, append(args, "-Wl,--as-needed", "-lrdmacm", "-libverbs")...)
+		cmd := cc(ctx, slices.Concat(args, []string{"-Wl,--as-needed", "-lrdmacm", "-libverbs"}, moreLibraries(sources[0]))...)
 		cmd.Stderr = os.Stderr
 		if err := cmd.Run(); err != nil {
 			return fmt.Errorf("compiling the client %s: %w", name, err)

@@ -1,6 +1,8 @@
-"""Runs the vendor-neutral tests of rdma-core, and prints "result ID OUTCOME" for each.
+"""Runs the tests of rdma-core, and prints "result ID OUTCOME" for each.
 
 Usage: suite.py [ID...]
+
+A vendor's own tests run only on its devices.
 """
 
 import faulthandler
@@ -8,12 +10,14 @@ import gc
 import importlib
 import os
 import pathlib
+import signal
 import sys
 import unittest
 from collections.abc import Iterator
 
 TESTS = pathlib.Path("/usr/share/doc/rdma-core/tests")
 VENDORS = ("mlx5", "efa", "cuda", "irdma")
+PATIENCE_SECONDS = 120
 
 
 def flatten(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
@@ -31,10 +35,20 @@ def load() -> Iterator[unittest.TestCase]:
     # The package's own __init__ would import every vendor's modules.
     package = sys.modules["tests"] = type(sys)("tests")
     package.__path__ = [str(TESTS)]
+    foreign = [vendor for vendor in VENDORS if not os.environ["RDMA_TEST_DEVICE"].startswith(vendor)]
     for path in sorted(TESTS.glob("test_*.py")):
-        if not any(vendor in path.stem for vendor in VENDORS):
+        if not any(vendor in path.stem for vendor in foreign):
             module = importlib.import_module("tests." + path.stem)
             yield from flatten(unittest.defaultTestLoader.loadTestsFromModule(module))
+
+
+def run(test: unittest.TestCase) -> str:
+    result = unittest.TestResult()
+    test.run(result)
+    problems = result.errors + result.failures
+    for _, text in problems + result.skipped:
+        print(text)
+    return "failed" if problems else "skipped" if result.skipped else "passed"
 
 
 def main() -> None:
@@ -42,17 +56,22 @@ def main() -> None:
     gc.disable()
     faulthandler.enable()
     wanted = set(sys.argv[1:])
-    for test in list(load()):
-        name = test.id().removeprefix("tests.")
-        if wanted and name not in wanted:
-            continue
-        result = unittest.TestResult()
-        test.run(result)
-        problems = result.errors + result.failures
-        for _, text in problems + result.skipped:
-            print(text)
-        outcome = "failed" if problems else "skipped" if result.skipped else "passed"
-        print(f"result {name} {outcome}", flush=True)
+    tests = {test.id().removeprefix("tests."): test for test in load()}
+    left = [name for name in tests if not wanted or name in wanted]
+    # A test may crash or hang, also under runc. A new process then takes the rest.
+    while left:
+        started, starting = os.pipe()
+        if os.fork() == 0:
+            for name in left:
+                os.write(starting, b".")
+                signal.alarm(PATIENCE_SECONDS)
+                print(f"result {name} {run(tests[name])}", flush=True)
+            os._exit(0)
+        if os.wait()[1] == 0:
+            break
+        count = len(os.read(started, len(left)))
+        print(f"\nresult {left[count - 1]} crashed", flush=True)
+        left = left[count:]
     os._exit(0)
 
 

@@ -116,11 +116,10 @@ func listDriver(d *driver.Driver) string {
 	for op := range abi.NumOps {
 		plain.addRefusedAttrs(ext.Attrs[op])
 	}
-	for _, verb := range ext.Methods {
-		plain.addVerb(&verb)
-	}
 	for _, verb := range d.Extension(driver.Options{DEVX: true}).Methods {
-		if !slices.ContainsFunc(ext.Methods, func(v abi.Verb) bool { return v.Name == verb.Name && v.Refusal == verb.Refusal }) {
+		if slices.ContainsFunc(ext.Methods, func(v abi.Verb) bool { return v.Name == verb.Name && v.Refusal == verb.Refusal }) {
+			plain.addVerb(&verb)
+		} else {
 			devx.addVerb(&verb)
 		}
 	}

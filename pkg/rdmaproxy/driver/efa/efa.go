@@ -19,7 +19,7 @@ var Driver = &driver.Driver{
 	ID:         abi.DriverEFA,
 	Hardware:   "Amazon Elastic Fabric Adapter",
 	Supports:   "SRD and UD queue pairs, efadv's queries, dma-buf",
-	Tested:     driver.Simulated,
+	Tested:     driver.Emulated,
 	Extension:  func(driver.Options) abi.Extension { return extension },
 	NewContext: func(driver.Options) driver.Context { return new(context) },
 }
@@ -30,6 +30,8 @@ const (
 	ns = abi.DriverNamespace
 	// cqHasDoorbell is in the comp_mask of a new CQ's response.
 	cqHasDoorbell = 1 << 0
+	// offersOutsideCQs is in device_caps. It offers CQs in memory that is not the driver's.
+	offersOutsideCQs = 1 << 7
 
 	counterBuffers = "counters in the application's memory are not supported"
 )
@@ -38,12 +40,13 @@ var (
 	// Any bit in an input's comp_mask would announce unknown members.
 	noExtensions = abi.U32("comp_mask").Within(0, unix.EINVAL)
 	compMask     = abi.U32("comp_mask")
+	reserved     = abi.Reserved(5, unix.EINVAL)
 
-	createCQ     = layout("create_cq", noExtensions, abi.U32("cq_entry_size"), abi.U16("num_sub_cqs"), abi.U8("flags"), abi.Skip(5))
+	createCQ     = layout("create_cq", noExtensions, abi.U32("cq_entry_size"), abi.U16("num_sub_cqs"), abi.U8("flags"), reserved)
 	createCQResp = layout("create_cq_resp", compMask, abi.U64("q_mmap_key"), abi.U64("q_mmap_size"), abi.U16("cq_idx"),
 		abi.U32("db_off"), abi.U64("db_mmap_key"))
 	createQP = layout("create_qp", noExtensions, abi.U32("rq_ring_size"), abi.U32("sq_ring_size"), abi.U32("driver_qp_type"),
-		abi.U16("flags"), abi.U8("sl"), abi.Skip(5))
+		abi.U16("flags"), abi.U8("sl"), reserved)
 	createQPResp = layout("create_qp_resp", compMask, abi.Skip(12), abi.U64("rq_mmap_key"), abi.U64("rq_mmap_size"),
 		abi.U64("rq_db_mmap_key"), abi.U64("sq_db_mmap_key"), abi.U64("llq_desc_mmap_key"), abi.Skip(8))
 
@@ -59,9 +62,10 @@ var (
 
 	extension = abi.Extension{
 		Data: map[abi.Op]abi.Data{
-			abi.OpGetContext: {In: layout("alloc_ucontext_cmd", abi.U32("supported_caps"), abi.Skip(4))},
-			abi.OpAllocPD:    {Out: layout("alloc_pd_resp", compMask, abi.U16("pdn"))},
-			abi.OpCreateAH:   {Out: layout("create_ah_resp", compMask, abi.U16("efa_address_handle"))},
+			abi.OpGetContext:  {In: layout("alloc_ucontext_cmd", abi.U32("supported_caps"), abi.Skip(4))},
+			abi.OpQueryDevice: {Out: layout("ex_query_device_resp", compMask, abi.Skip(16), abi.U32("device_caps").Hiding(offersOutsideCQs))},
+			abi.OpAllocPD:     {Out: layout("alloc_pd_resp", compMask, abi.U16("pdn"))},
+			abi.OpCreateAH:    {Out: layout("create_ah_resp", compMask, abi.U16("efa_address_handle"))},
 			abi.OpCreateCQ: {
 				In: createCQ, MinIn: createCQ.Through("num_sub_cqs"), Out: createCQResp, MinOut: createCQResp.Through("q_mmap_size"),
 			},

@@ -8,7 +8,13 @@ import (
 )
 
 const (
-	attrUmemAddr = ns + 1
+	methodCommand, methodSubscribe = ns, ns + 3
+
+	attrUmemAddr                  = ns + 1
+	attrEventFile, attrEventTypes = ns, ns + 2
+	eventTypeSize                 = 2
+
+	needsDEVX = "DEVX needs --rdmaproxy-devx; plain verbs work without it"
 
 	umemAccess = abi.AccessLocalWrite | abi.AccessRemoteWrite | abi.AccessRemoteRead | abi.AccessRelaxedOrdering
 	// commandHeaderSize is the least that a firmware command or its answer holds.
@@ -30,11 +36,11 @@ func devxMethods() []abi.Verb {
 	dmabuf.Vital = true
 
 	return []abi.Verb{
-		method(objectDEVX, ns, "DEVX_OTHER", "DEVX_OTHER_", command(ns), answer(ns+1)),
+		method(objectDEVX, methodCommand, "DEVX_OTHER", "DEVX_OTHER_", command(ns), answer(ns+1)),
 		method(objectDEVX, ns+1, "DEVX_QUERY_UAR", "DEVX_QUERY_UAR_", abi.In(ns, "USER_IDX", u32), abi.Out(ns+1, "DEV_IDX", u32)),
 		method(objectDEVX, ns+2, "DEVX_QUERY_EQN", "DEVX_QUERY_EQN_", abi.In(ns, "USER_VEC", u32), abi.Out(ns+1, "DEV_EQN", u32)),
-		method(objectDEVX, ns+3, "DEVX_SUBSCRIBE_EVENT", "DEVX_SUBSCRIBE_EVENT_", abi.Ref(ns, "FD_HANDLE", events),
-			used(ns+1, "OBJ_HANDLE", objectDEVXObject).Optional(), abi.InBytes(ns+2, "TYPE_NUM_LIST", 2, abi.MaxLength),
+		method(objectDEVX, methodSubscribe, "DEVX_SUBSCRIBE_EVENT", "DEVX_SUBSCRIBE_EVENT_", abi.Ref(attrEventFile, "FD_HANDLE", events),
+			used(ns+1, "OBJ_HANDLE", objectDEVXObject).Optional(), abi.InBytes(attrEventTypes, "TYPE_NUM_LIST", eventTypeSize, abi.MaxLength),
 			abi.In(ns+3, "FD_NUM", u32.UsesFD(abi.FDEventFD)).Optional(), abi.In(ns+4, "COOKIE", u64).Optional()),
 
 		method(objectDEVXObject, methodAlloc, "DEVX_OBJ_CREATE", "DEVX_OBJ_CREATE_", created(objectDEVXObject), command(ns+1), answer(ns+2)),
@@ -56,25 +62,41 @@ func devxMethods() []abi.Verb {
 	}
 }
 
+// withoutDEVX gives a method the answer of a kernel that lacks it. The provider
+// sends a command of its own whenever it opens or queries a device.
+func withoutDEVX(v abi.Verb) abi.Verb {
+	v.Attrs, v.Refusal, v.RefusalErrno = nil, needsDEVX, unix.EPROTONOSUPPORT
+	v.Probe = v.Object == objectDEVX && v.Method == methodCommand
+	return v
+}
+
 // checkDEVX judges a new context. The provider asks for DEVX by default, and opens
 // the device without it when that fails.
 func (x *context) checkDEVX(c driver.Call) error {
-	var refusal error
+	declined := &driver.Declined{Errno: unix.EOPNOTSUPP, Reason: needsDEVX}
 	switch {
 	case contextFlags.Get(c.Input(abi.AttrDriverIn))&contextFlagDEVX == 0:
 		return nil
 	case !x.options.DEVX:
-		refusal = driver.Unsupported("DEVX needs --rdmaproxy-devx; plain verbs work without it")
 	case x.options.LendsNetRaw && !c.Capable(unix.CAP_NET_RAW):
-		refusal = driver.Unsupported("DEVX needs CAP_NET_RAW here, since the context would get the Sentry's right to send raw packets")
+		declined.Reason = "DEVX needs CAP_NET_RAW here, since the context would get the Sentry's right to send raw packets"
 	default:
 		return nil
 	}
 	// The provider tries three lengths of the request before it gives up.
 	if x.refusedDEVX.Swap(true) {
-		return unix.EOPNOTSUPP
+		return declined.Errno
 	}
-	return refusal
+	return declined
+}
+
+// prepareSubscription counts what the host keeps for each event, outside any cgroup.
+func prepareSubscription(c driver.Call) error {
+	subscriber, ok := c.(driver.Subscriber)
+	if !ok {
+		return driver.Unsupported("subscriptions cannot be counted")
+	}
+	return subscriber.Subscribe(attrEventFile, uint64(len(c.Input(attrEventTypes))/eventTypeSize))
 }
 
 func prepareUmem(c driver.Call) error {

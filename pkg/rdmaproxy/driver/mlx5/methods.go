@@ -1,6 +1,8 @@
 package mlx5
 
 import (
+	"golang.org/x/sys/unix"
+
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
@@ -44,9 +46,11 @@ var u16, u32, u64 = abi.U16(""), abi.U32(""), abi.U64("")
 
 func extension(options driver.Options) abi.Extension {
 	ext := abi.Extension{Data: driverData(), Attrs: coreAttrs(), Methods: append(methods(), refusedMethods()...)}
-	// Without these, the provider's probes get the answer of a kernel that lacks DEVX.
-	if options.DEVX {
-		ext.Methods = append(ext.Methods, devxMethods()...)
+	for _, verb := range devxMethods() {
+		if !options.DEVX {
+			verb = withoutDEVX(verb)
+		}
+		ext.Methods = append(ext.Methods, verb)
 	}
 	return ext
 }
@@ -100,8 +104,11 @@ func refusedMethods() []abi.Verb {
 		return v
 	}
 	const steering = "mlx5dv's flow steering is not supported; ibv_create_flow is"
+	// This is Linux's answer for a card without the function, and the only one that NCCL forgives.
+	dataDirect := refused(abi.ObjectDevice, ns+1, "GET_DATA_DIRECT_SYSFS_PATH", "the sandbox's sysfs does not show the Data Direct function")
+	dataDirect.RefusalErrno, dataDirect.Probe = unix.ENODEV, true
 	return []abi.Verb{
-		refused(abi.ObjectDevice, ns+1, "GET_DATA_DIRECT_SYSFS_PATH", "the sandbox's sysfs does not show the Data Direct function"),
+		dataDirect,
 		refused(abi.ObjectFlow, ns, "CREATE_FLOW", steering),
 		refused(objectFlowMatcher, methodAlloc, "FLOW_MATCHER_CREATE", steering),
 		refused(objectSteeringAnchor, methodAlloc, "STEERING_ANCHOR_CREATE", steering),

@@ -20,7 +20,7 @@ var Driver = &driver.Driver{
 	Hardware: "NVIDIA ConnectX-4 and later, BlueField",
 	Supports: "RC, UC, UD, XRC, DC, raw packet and RSS queue pairs, SRQs, work queues, CQ resize, device memory, " +
 		"dma-buf; DEVX with --rdmaproxy-devx",
-	Tested:     driver.Simulated,
+	Tested:     driver.Emulated,
 	Extension:  extension,
 	NewContext: func(options driver.Options) driver.Context { return &context{options: options} },
 }
@@ -71,6 +71,9 @@ func (x *context) Prepare(c driver.Call) error {
 	case abi.OpDriver:
 		if driver.Is(c, objectUmem, methodAlloc) {
 			return prepareUmem(c)
+		}
+		if driver.Is(c, objectDEVX, methodSubscribe) {
+			return prepareSubscription(c)
 		}
 	}
 	return nil

@@ -82,7 +82,8 @@ func prepareQP(c driver.Call) error {
 		if qpType != abi.QPTypeRawPacket {
 			return unix.EINVAL
 		}
-		copy(c.Host(abi.AttrDriverIn), in)
+		clear(c.Host(abi.AttrDriverIn))
+		createRSS.CopyMembers(c.Host(abi.AttrDriverIn), in)
 		return nil
 	}
 	if len(in) > createQP.Size && slices.Max(in[createQP.Size:]) != 0 {

@@ -10,6 +10,7 @@ package netdev
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"gvisor.dev/gvisor/pkg/log"
@@ -90,7 +91,26 @@ func mirror(s *stack.Stack, iface topology.Interface) tcpip.Error {
 	for _, prefix := range iface.Routes {
 		s.AddRoute(tcpip.Route{Destination: withPrefix(prefix).Subnet(), NIC: id})
 	}
+	// UCX takes a peer for unreachable unless some route on the interface leads there.
+	for _, prefix := range iface.PolicyRoutes {
+		route := tcpip.Route{Destination: behindWorkingRoutes(s, withPrefix(prefix).Subnet()), NIC: id}
+		if !slices.ContainsFunc(s.GetRouteTable(), route.Equal) {
+			s.AddRoute(route)
+		}
+	}
 	return nil
+}
+
+// behindWorkingRoutes widens a destination to that of the route which carries its
+// traffic now. Netstack has one table, where it would otherwise take that traffic.
+func behindWorkingRoutes(s *stack.Stack, to tcpip.Subnet) tcpip.Subnet {
+	nics := s.NICInfo()
+	for _, route := range s.GetRouteTable() {
+		if nics[route.NIC].Context != (mirrorMark{}) && route.Destination.Prefix() <= to.Prefix() && route.Destination.Contains(to.ID()) {
+			return route.Destination
+		}
+	}
+	return to
 }
 
 func withPrefix(p netip.Prefix) tcpip.AddressWithPrefix {

@@ -46,6 +46,7 @@ func TestMirror(t *testing.T) {
 		{
 			Name: "net1", Index: 7, MTU: 9000, Up: true,
 			Addresses: prefixes("10.1.0.2/24", "10.1.0.2/16", "fd00::2/64"), Routes: prefixes("10.1.0.0/24", "10.9.0.0/24", "fd00::/64"),
+			PolicyRoutes: prefixes("10.2.0.0/16", "0.0.0.0/0", "fd01::/48"),
 		},
 		{Name: "ib0", Index: 1, MTU: 2044, Up: true, HardwareAddr: make([]byte, 20)},
 		{Name: "down0", Index: 8},
@@ -66,10 +67,19 @@ func TestMirror(t *testing.T) {
 		require.ErrorContains(t, err, "network is unreachable", to)
 	}
 
-	route, err := s.FindRoute(0, tcpip.Address{}, tcpip.AddrFrom4([4]byte{10, 9, 0, 3}), ipv4.ProtocolNumber, false)
-	require.Nil(t, err)
-	defer route.Release()
-	assert.EqualValues(t, 1, route.NICID())
+	for _, to := range [][4]byte{{10, 9, 0, 3}, {10, 2, 0, 3}, {192, 0, 2, 1}} {
+		route, err := s.FindRoute(0, tcpip.Address{}, tcpip.AddrFrom4(to), ipv4.ProtocolNumber, false)
+		require.Nil(t, err)
+		assert.EqualValues(t, 1, route.NICID(), to)
+		route.Release()
+	}
+	var shown []string
+	for _, route := range s.GetRouteTable() {
+		if route.NIC == 7 {
+			shown = append(shown, route.Destination.String())
+		}
+	}
+	assert.ElementsMatch(t, []string{"10.1.0.0/24", "10.9.0.0/24", "fd00::/64", "0.0.0.0/0", "fd01::/48"}, shown)
 }
 
 func TestRefusalOfAnyBytes(t *testing.T) {

@@ -1,11 +1,14 @@
 package sysfs
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"path"
+	"strings"
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/rdma"
 	"gvisor.dev/gvisor/pkg/sentry/inet"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
@@ -23,29 +26,50 @@ func buildTree(view *topology.View, ifaces map[int32]inet.Interface) *node {
 	for i := range view.Devices {
 		addDevice(root, view, &view.Devices[i])
 	}
+	if view.PCI != nil {
+		for _, function := range view.PCI.PCINodes {
+			addPCIBus(root, function.Path)
+		}
+	}
 	if cm := view.CM; cm != nil {
 		addCharDev(root, addClassDevice(root, "misc", cm.Name, ""), cm)
 	}
 	for index, iface := range ifaces {
 		addInterface(root, view, index, iface)
 	}
+	for _, iface := range view.Interfaces {
+		addLowerLinks(root, iface)
+	}
 	return root
 }
 
 func line(value any) *node { return text(fmt.Sprintln(value)) }
 
+func classDir(class, name, parent string) string {
+	return path.Join(cmp.Or(parent, "devices/virtual"), class, name)
+}
+
 // addClassDevice adds a member of a class, and returns its directory. parent is
 // the directory of its bus device, or empty.
 func addClassDevice(root *node, class, name, parent string) string {
-	dir := path.Join("devices/virtual", class, name)
+	dir := classDir(class, name, parent)
 	if parent != "" {
-		dir = path.Join(parent, class, name)
 		// libfabric takes the PCI address from the text of this link.
 		root.add(dir+"/device", &node{target: "../../../" + path.Base(parent)})
 	}
 	root.link(dir+"/subsystem", "class/"+class)
 	root.link(path.Join("class", class, name), dir)
 	return dir
+}
+
+// addPCIBus links the bus of a PCI function to the bridge above it, by which
+// NVSHMEM finds a GPU. gVisor lays out the rest.
+func addPCIBus(root *node, function string) {
+	bridge, address := path.Split(function)
+	if rdma.IsBDF(address) {
+		bus := address[:strings.LastIndexByte(address, ':')]
+		root.add(bridge+"pci_bus/"+bus+"/device", &node{target: "../../../" + path.Base(bridge)})
+	}
 }
 
 func addCharDev(root *node, dir string, dev *topology.CharDev) {
@@ -122,5 +146,21 @@ func addInterface(root *node, view *topology.View, index int32, iface inet.Inter
 	}
 	for name, value := range host.Attrs {
 		root.add(dir+"/"+name, text(value))
+	}
+}
+
+// addLowerLinks shows what an interface rests on, by which UCX finds a bond.
+func addLowerLinks(root *node, iface topology.Interface) {
+	if root.find("class/net/"+iface.Name) == nil {
+		return
+	}
+	for _, lower := range iface.Lower {
+		link := classDir("net", iface.Name, iface.Parent) + "/lower_" + lower
+		if root.find("class/net/"+lower) != nil {
+			root.link(link, "class/net/"+lower)
+		} else {
+			// The sandbox does not have that interface, and learns only its name.
+			root.add(link, &node{})
+		}
 	}
 }

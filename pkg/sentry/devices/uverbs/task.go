@@ -81,7 +81,7 @@ func hostFDOf(file *vfs.FileDescription, kind abi.FDKind) (int, error) {
 		}
 	case *eventfd.EventFileDescription:
 		if kind == abi.FDEventFD {
-			return impl.HostFD()
+			return signalled.hostFD(file, impl)
 		}
 	case vfs.DMABufProvider:
 		if kind == abi.FDDMABuf {

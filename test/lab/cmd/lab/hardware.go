@@ -14,6 +14,7 @@ import (
 
 	"github.com/rdmaproxy/rdmaproxy/test/internal/suite"
 	"github.com/rdmaproxy/rdmaproxy/test/lab"
+	"github.com/rdmaproxy/rdmaproxy/test/lab/card"
 )
 
 // survey checks what the tests need of the host, and describes it for the report.
@@ -69,7 +70,7 @@ func (c *hardwareCmd) SetFlags(f *flag.FlagSet) {
 	c.selection.setFlags(f)
 	f.StringVar(&c.device, "device", "", "RDMA device to test, as ibv_devices names it")
 	f.StringVar(&c.report, "report", "hardware-report.txt", "`file` to write")
-	f.BoolVar(&c.inLab, "in-lab", false, "let the lab stand in for the host; its device is rxe0")
+	f.BoolVar(&c.inLab, "in-lab", false, "let the lab stand in for the host; name rxe0, or mlx5_0 for the emulated ConnectX")
 }
 
 func (c *hardwareCmd) Execute(ctx context.Context, f *flag.FlagSet, _ ...any) subcommands.ExitStatus {
@@ -110,7 +111,7 @@ func (c *hardwareCmd) Execute(ctx context.Context, f *flag.FlagSet, _ ...any) su
 }
 
 func (c *hardwareCmd) script(dir string, packages []suite.Package, extra []string) string {
-	return "export RDMA_TEST_DEVICE=" + lab.Quote(c.device) + survey + c.selection.script(dir, packages, extra)
+	return "export RDMA_TEST_DEVICE=" + lab.Quote(c.device) + survey + c.selection.script(dir, packages, nil, extra)
 }
 
 func (c *hardwareCmd) onHost(ctx context.Context, args []string, out string, output io.Writer) error {
@@ -145,6 +146,9 @@ func (c *hardwareCmd) inGuest(ctx context.Context, args []string, out string, ou
 		return err
 	}
 	guest := machine{kernel: lab.Kernels[0], copies: builtDirs(out)}
+	if c.device == "mlx5_0" {
+		guest.cards = []card.Kind{card.ConnectXRoCE}
+	}
 	job, err := guest.job(ctx, c.script(lab.PayloadDir, packages, extra))
 	if err != nil {
 		return err

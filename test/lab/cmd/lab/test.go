@@ -9,7 +9,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/google/subcommands"
@@ -33,18 +32,24 @@ func (s *selection) setFlags(f *flag.FlagSet) {
 }
 
 // script returns a shell script that runs the test programs built under dir,
-// and reports each as "go test" does.
-func (s *selection) script(dir string, packages []suite.Package, extra []string) string {
-	script := "failed=0\nexport RDMA_TEST_CLIENTS=" + lab.Quote(path.Join(dir, "clients")) + "\n"
+// and reports each as "go test" does. It is empty if there is nothing to run.
+func (s *selection) script(dir string, packages []suite.Package, tests testSet, extra []string) (script string) {
 	for _, p := range packages {
+		run, ok := tests.narrow(path.Base(p.ImportPath), s.run)
+		if !ok {
+			continue
+		}
 		argv := append([]string{
-			path.Join(dir, p.Binary()), "-test.v", "-test.run=" + s.run, "-test.skip=" + s.skip,
+			path.Join(dir, p.Binary()), "-test.v", "-test.run=" + run, "-test.skip=" + s.skip,
 			fmt.Sprint("-test.count=", s.count), fmt.Sprint("-test.timeout=", s.timeout),
 		}, extra...)
 		script += fmt.Sprintf("SECONDS=0\nif cd %s && %s; then verdict='ok  '; else verdict=FAIL failed=1; fi\n", lab.Quote(p.Dir), lab.Quote(argv...))
 		script += fmt.Sprintf("printf '%%s\\t%%s\\t%%ss\\n' \"$verdict\" %s $SECONDS\n", lab.Quote(p.ImportPath))
 	}
-	return script + "exit $failed"
+	if script == "" {
+		return ""
+	}
+	return "failed=0\nexport RDMA_TEST_CLIENTS=" + lab.Quote(path.Join(dir, "clients")) + "\n" + script + "exit $failed"
 }
 
 // buildTests builds the packages that args name into out. It returns them, and
@@ -76,6 +81,7 @@ func builtDirs(out string) []string {
 type testCmd struct {
 	machine   machine
 	selection selection
+	thorough  bool
 }
 
 func (*testCmd) Name() string     { return "test" }
@@ -83,14 +89,16 @@ func (*testCmd) Synopsis() string { return "run Go tests with the build tag \"la
 func (*testCmd) Usage() string {
 	return `lab test [flags] [PACKAGE...] [-args TEST-FLAG...]
 
-The tests use bin/runsc as it is, so run "make build" first.
+The tests use bin/runsc as it is, so run "make build" first. Without -card,
+each test runs on the machines that it is meant for.
 Example: lab test -kernel 6.12 -run Pingpong ./test/rdma
 
 `
 }
 
 func (c *testCmd) SetFlags(f *flag.FlagSet) {
-	c.machine.setFlags(f, strings.Join(lab.Kernels, ","))
+	c.machine.setFlags(f, "")
+	f.BoolVar(&c.thorough, "thorough", false, "add the slowest tests, and run the slow ones on each kernel")
 	c.selection.setFlags(f)
 }
 
@@ -109,15 +117,22 @@ func (c *testCmd) Execute(ctx context.Context, f *flag.FlagSet, _ ...any) subcom
 		return fail(err)
 	}
 	c.machine.copies = append(c.machine.copies, builtDirs(out)...)
-	job, err := c.machine.job(ctx, c.selection.script(lab.PayloadDir, packages, extra))
-	if err != nil {
-		return fail(err)
-	}
 
 	var total suite.Tally
-	for job.Kernel = range strings.SplitSeq(c.machine.kernel, ",") {
+	for _, b := range c.boots() {
+		script := c.selection.script(lab.PayloadDir, packages, b.tests, extra)
+		if script == "" {
+			continue
+		}
+		if c.thorough {
+			script = "export RDMA_TEST_THOROUGH=1\n" + script
+		}
+		job, err := c.machine.job(ctx, script)
+		if err != nil {
+			return fail(err)
+		}
 		var tally suite.Tally
-		job.Output = io.MultiWriter(os.Stdout, &tally)
+		job.Kernel, job.Cards, job.IOMMU, job.Output = b.kernel, b.cards, b.iommu, io.MultiWriter(os.Stdout, &tally)
 		// The margin lets a test program report its own timeout, with stacks.
 		runCtx, cancel := context.WithTimeout(ctx, time.Duration(len(packages))*c.selection.timeout+5*time.Minute)
 		status, err := image.Run(runCtx, job)
@@ -128,7 +143,7 @@ func (c *testCmd) Execute(ctx context.Context, f *flag.FlagSet, _ ...any) subcom
 		if err != nil {
 			fail(err)
 		}
-		total.Add("Linux "+job.Kernel, &tally, err == nil && status == 0)
+		total.Add(job.String(), &tally, err == nil && status == 0)
 	}
 	fmt.Print(total.Summary())
 	if !total.OK() {

@@ -42,6 +42,8 @@ type completionQueue struct {
 	id    uint64
 	eq    uint32
 	armed bool
+	// notified is the count of entries at the last event.
+	notified uint64
 }
 
 func (c *Card) createCQ(in, out layout.View) status {
@@ -53,7 +55,7 @@ func (c *Card) createCQ(in, out layout.View) status {
 	cq := &completionQueue{queue: c.holdQueue("completion queue", in.Get("cq_ba"), in.Get("cq_depth"), stride, true), eq: in.ID("eqn")}
 	cq.id = addLowest(c.cqs, cq)
 	doorbell := c.addDoorbell(in.Get("uar"), 2*maxQPs+cq.id, func(value uint32) {
-		if cq.armed = cq.armed || value&armBit != 0; cq.armed && uint16(value) != uint16(cq.next) {
+		if cq.armed = cq.armed || value&armBit != 0; cq.armed && uint16(value) != uint16(cq.next) && cq.notified != cq.next {
 			c.notify(cq)
 		}
 	})
@@ -70,7 +72,7 @@ func (c *Card) complete(id uint32, values layout.Values) {
 }
 
 func (c *Card) notify(cq *completionQueue) {
-	cq.armed = false
+	cq.armed, cq.notified = false, cq.next
 	eq, event := c.eqs[cq.eq], c.view("admin_eqe", make([]byte, eventSize))
 	event.Set("u.comp_event.cqn", cq.id)
 	eq.push(eq.slot(true), event.Raw, 0)

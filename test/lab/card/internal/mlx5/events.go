@@ -83,6 +83,8 @@ type completionQueue struct {
 	record               record
 	id, eq               uint32
 	armed, solicitedOnly bool
+	// notified is the count of entries at the last event.
+	notified uint64
 }
 
 func (cq *completionQueue) release() {
@@ -161,13 +163,13 @@ func (c *Card) complete(id uint32, done completion) {
 
 func (c *Card) arm(cq *completionQueue, request uint32) {
 	cq.armed, cq.solicitedOnly = true, request>>24&1 != 0
-	if unread := (uint32(cq.produced) - request) & idMask; unread != 0 && !cq.solicitedOnly {
+	if unread := (uint32(cq.produced) - request) & idMask; unread != 0 && cq.notified != cq.produced && !cq.solicitedOnly {
 		c.notify(cq)
 	}
 }
 
 func (c *Card) notify(cq *completionQueue) {
-	cq.armed = false
+	cq.armed, cq.notified = false, cq.produced
 	if eq := c.eqs[cq.eq]; eq != nil {
 		c.post(eq, eventCompletion, cq.id)
 	}

@@ -76,7 +76,7 @@ static void for_each_queue(void (*use)(char *start, size_t length))
 	int count = 0;
 
 	while (fgets(line, sizeof(line), maps) && count < 64)
-		if (strstr(line, "/uverbs") && strstr(line, " rw-s "))
+		if (strstr(line, "/uverbs") && strstr(line, "w-s "))
 			count += sscanf(line, "%lx-%lx", &start[count], &end[count]) == 2;
 	fclose(maps);
 	CHECK(count > 0);

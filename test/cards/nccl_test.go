@@ -1,0 +1,50 @@
+//go:build lab && nccl
+
+package cards
+
+import (
+	"debug/elf"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
+)
+
+// ncclLibrary is where "make test-nccl" puts it.
+const ncclLibrary = "/opt/lab/libnccl.so.2"
+
+// transportOffset finds the table of the InfiniBand transport, which NCCL does not export.
+func transportOffset(t *testing.T) string {
+	library, err := elf.Open(ncclLibrary)
+	require.NoError(t, err)
+	defer library.Close()
+	symbols, err := library.Symbols()
+	require.NoError(t, err)
+	i := slices.IndexFunc(symbols, func(s elf.Symbol) bool { return s.Name == "ncclNetIb" })
+	require.GreaterOrEqual(t, i, 0)
+	return fmt.Sprint(symbols[i].Value)
+}
+
+func TestNCCL(t *testing.T) {
+	argv := []string{"nccl", ncclLibrary, transportOffset(t)}
+	for _, l := range []link{{roce, otherRoCE}, {infiniBand, infiniBand}} {
+		converse := func(t *testing.T, config rig.Config) []string {
+			// The cards' interfaces carry no TCP.
+			config.Binds, config.Env = []string{ncclLibrary}, []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_DEBUG=WARN"}
+			server, client := l.start(t, config)
+			chosen := l.converse(t, server, client, argv...)
+			assert.Empty(t, slices.Concat(proxyWarnings(server), proxyWarnings(client)))
+			return chosen
+		}
+		underRunc := converse(t, rig.Config{Runtime: rig.Runc})
+		t.Log(underRunc)
+		require.Contains(t, underRunc[0], "IB "+l.server+":1 at /sys/devices/pci")
+		for name, config := range map[string]rig.Config{"systrap": {}, "kvm": {Platform: "kvm"}, "DEVX": {Flags: withDEVX}} {
+			t.Run(l.server+"/"+name, func(t *testing.T) { assert.Equal(t, underRunc, converse(t, config)) })
+		}
+	}
+}

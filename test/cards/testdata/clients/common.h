@@ -1,0 +1,1 @@
+../../../rdma/testdata/clients/common.h

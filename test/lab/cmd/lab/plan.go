@@ -1,0 +1,79 @@
+package main
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/rdmaproxy/rdmaproxy/test/lab"
+	"github.com/rdmaproxy/rdmaproxy/test/lab/card"
+)
+
+// testSet names tests by the last part of their package's path, under which
+// everyTest stands for all. The key everyTest stands for the other packages, and
+// the nil set for everything.
+type testSet map[string]string
+
+const everyTest = "*"
+
+// narrow returns the pattern for those of a package's tests that are in the set
+// and match run. It reports whether there are any.
+func (s testSet) narrow(pkg, run string) (string, bool) {
+	listed, ok := s[pkg]
+	if !ok {
+		listed = s[everyTest]
+	}
+	if s == nil || listed == everyTest {
+		return run, true
+	}
+	top, subtests, _ := strings.Cut(run, "/")
+	names := slices.DeleteFunc(strings.Fields(listed), func(name string) bool {
+		matched, _ := regexp.MatchString(top, name)
+		return !matched
+	})
+	return "^(" + strings.Join(names, "|") + ")$/" + subtests, len(names) > 0
+}
+
+// boot is a machine, and the tests that run on it.
+type boot struct {
+	kernel string
+	cards  []card.Kind
+	iommu  bool
+	tests  testSet
+}
+
+// plan returns the boots that together run every test.
+func plan(thorough bool) []boot {
+	everyCard := []card.Kind{card.ConnectXRoCE, card.ConnectXRoCE, card.ConnectXInfiniBand, card.EFA}
+	withoutCards := testSet{everyTest: everyTest, "cards": ""}
+	onCards := testSet{
+		"cards": everyTest, "cm": "TestChannelsBehaveAsOnLinux",
+		"rdma": "TestPrograms TestVerbsOnLinux TestVerbs TestTransfers TestOverreachIsRefused TestEverythingIsReleased",
+	}
+	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc TestWriteBandwidth"}
+	if thorough {
+		onCards["rdma"], onCards["cm"], behindIOMMU["cards"] = everyTest, everyTest, everyTest
+	}
+	short := testSet{"rdma": "TestVerbs TestTransfers"}
+	return []boot{
+		{kernel: "6.12", tests: withoutCards},
+		{kernel: "7.3", tests: withoutCards},
+		{kernel: "6.12", cards: everyCard, tests: onCards},
+		{kernel: "7.3", cards: everyCard, iommu: true, tests: behindIOMMU},
+		{kernel: lab.OldKernel, cards: everyCard[:1], tests: short},
+	}
+}
+
+// boots returns the machine that the flags describe, or else the plan.
+func (c *testCmd) boots() (boots []boot) {
+	if m := c.machine; len(m.cards) > 0 {
+		for kernel := range strings.SplitSeq(cmp.Or(m.kernel, lab.Kernels[0]), ",") {
+			boots = append(boots, boot{kernel: kernel, cards: m.cards, iommu: m.iommu})
+		}
+		return boots
+	}
+	return slices.DeleteFunc(plan(c.thorough), func(b boot) bool {
+		return c.machine.kernel != "" && !slices.Contains(strings.Split(c.machine.kernel, ","), b.kernel)
+	})
+}
