@@ -6,11 +6,13 @@ LAB := go run -trimpath ./test/lab/cmd/lab
 
 # Narrow the lab tests: make lab-test KERNEL=7.3 RUN=Pingpong PACKAGES=./test/rdma
 KERNEL ?=
+# An emulated card in place of the usual machines: mlx5, mlx5-ib or efa.
+CARD ?=
 RUN ?=
 PACKAGES ?= ./...
-# THOROUGH=1 runs the slow tests on the newer kernel too.
+# THOROUGH=1 adds the slowest tests, and runs the slow ones on each kernel.
 THOROUGH ?=
-LAB_FLAGS = $(if $(KERNEL),-kernel $(KERNEL))
+LAB_FLAGS = $(if $(KERNEL),-kernel $(KERNEL)) $(addprefix -card ,$(CARD))
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
@@ -25,14 +27,15 @@ test: unit lab-test ## Run the unit tests and the lab tests
 unit: lab-image ## Run the unit tests, with the race detector
 	CGO_ENABLED=1 go test -trimpath -race ./...
 
-lab-test: build ## Run the end-to-end tests in the lab, on both kernels
-	$(LAB) test $(LAB_FLAGS) -env RDMA_TEST_THOROUGH=$(THOROUGH) -run '$(RUN)' $(PACKAGES)
+lab-test: build ## Run the end-to-end tests in the lab, on Soft-RoCE and the emulated cards
+	$(LAB) test $(LAB_FLAGS) $(if $(THOROUGH),-thorough) -run '$(RUN)' $(PACKAGES)
 
 test-hardware: build ## Run the end-to-end tests on this host's card: DEVICE=mlx5_0
 	$(if $(DEVICE),,$(error Name a device that ibv_devices lists: make test-hardware DEVICE=mlx5_0))
 	$(LAB) hardware -device $(DEVICE) $(if $(IN_LAB),-in-lab) -run '$(RUN)' ./test/rdma $(if $(GID),-args -gid $(GID))
 
-demo: build-core ## Run ib_write_bw under runc and under gVisor, in the lab
+demo: CARD = mlx5
+demo: build-core ## Run ib_write_bw under runc and under gVisor, on an emulated ConnectX
 	go build -trimpath -o _build/demo ./test/demo
 	$(LAB) exec $(LAB_FLAGS) -copy _build/demo -- /opt/lab/demo
 

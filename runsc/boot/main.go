@@ -56,6 +56,8 @@ func newExtension(args *loader.Args) (loader.Extension, error) {
 	nvproxy.PinAppMemory = p.pinForGPU
 	proc.PinnedBy = func(m *mm.MemoryManager) uint64 { return p.verbs.Locked(m) }
 	proc.Unevictable = p.verbs.Pinned
+	// libfabric offers GPU memory only if it finds this name, which Linux has since 5.12.
+	proc.KernelSymbols = "0000000000000000 T ib_umem_dmabuf_get\t[ib_uverbs]\n"
 	sentrycmd.AllowDirFD = p.ownsDir
 	filter.RDMAFilters = func() seccomp.SyscallRules { return filters(conf) }
 	return p, nil

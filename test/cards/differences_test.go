@@ -2,12 +2,51 @@
 
 package cards
 
+import "strings"
+
 // difference is a way in which a sandbox is meant to differ from runc. Its pattern
 // matches "WHAT => THE SANDBOX'S ANSWER", where no answer means that it is absent.
 type difference struct{ reason, pattern string }
 
-var discoveryDifferences = []difference{}
+// absent matches the named entries of a directory, and all below them.
+func absent(directory, names string) string {
+	return directory + `/(` + strings.Join(strings.Fields(names), "|") + `)(/.*)? => `
+}
 
-var verbDifferences = []difference{}
+const (
+	pciFunction = `/sys/devices/pci.*:..\.\d`
+	pciBridge   = `/sys/devices/pci[^/]*/[^/]*`
+	rdmaDevice  = pciFunction + `/infiniband/[^/]*`
+)
 
-var differencesWithoutDEVX = []difference{}
+var discoveryDifferences = []difference{
+	{"They control the host's hardware, or map its registers", absent(pciFunction,
+		`enable remove rescan reset reset_method reset_subordinate driver_override resource\d(_wc)? d3cold_allowed link msi_bus`)},
+	{"They describe the host's interrupts, errors, DMA set-up and other drivers", absent(pciFunction,
+		`irq msi_irqs aer_.* ari_enabled broken_parity_status (consistent_)?dma_mask_bits firmware_node iommu(_group)? pools ptp mlx5_core\..*`)},
+	{"Power management is the host's", absent(`/sys/devices/.*`, `power power_state`)},
+	{"Of a bridge, only its place, identity and link matter", absent(pciBridge, `driver .*:pcie\d+ (secondary|subordinate)_bus_number`)},
+	{"runsc reads the configuration space as root, and gets the capabilities that libfabric and hwloc take link speeds from",
+		pciFunction + `/config => b.*`},
+	{"They count other tenants' memory and connections", absent(rdmaDevice, `fw_pages reg_pages ports/1/cm_[rt]x_[a-z]*`)},
+	{"The count moves between two readings", rdmaDevice + `/hw_counters/(completed_cmds|submitted_cmds|keep_alive_rcvd) => b'\d+\\n'`},
+	{"The container's spec sets a node's mode, so DEVMODE is left out", `.*/uevent => b'MAJOR=\d+\\nMINOR=\d+\\nDEVNAME=infiniband/\w+\\n'`},
+	{"No stack reads these settings of an interface", absent(pciFunction+`/net/[^/]*`,
+		`addr_assign_type broadcast carrier_.* dormant gro_flush_timeout ifalias iflink link_mode name_assign_type napi_defer_hard_irqs
+		netdev_group phys_.* proto_down queues statistics testing threaded tx_queue_len`)},
+	{"The flags are netlink's, with IFF_RUNNING and IFF_LOWER_UP", pciFunction + `/net/[^/]*/flags => b'0x11043\\n'`},
+	{"UCX looks here only to word an error", `/sys/module/ib_uverbs => ENOENT`},
+	{"gVisor's rtnetlink has one routing table, and leaves out these members",
+		`ip -j -4 route .*\[[\d.]+\] \w+ => .+|ip -j -4 route .* prefsrc => |` +
+			`ip -j address .* (group|qdisc|(preferred|valid)_life_time|protocol) => |ip -j address .* (dynamic|label|scope) => .+`},
+	{"A sandbox gets no events, and sets nothing, through RDMA netlink", `rdma system => netns shared monitor off copy-on-fork on|rdma .* adaptive-moderation => `},
+}
+
+var verbDifferences = []difference{
+	{"On-demand paging is refused, so odp_caps is cleared", `\w+ ibv_query_device_ex\+240 => 0`},
+}
+
+var differencesWithoutDEVX = []difference{
+	{"DEVX is declined as by a card without it", `\w+ mlx5dv_open_device => EOPNOTSUPP`},
+	{"rdma-core asks for DC's atomic limits through DEVX", `\w+ mlx5dv_query_device\+(152|160) => 0`},
+}

@@ -11,8 +11,8 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
 )
 
-// The devices of the machine "-card mlx5 -card mlx5 -card mlx5-ib -card efa".
-const roce, otherRoCE, infiniBand, efa = "mlx5_0", "mlx5_1", "mlx5_2", "efa_0"
+// The devices of the machine "-card mlx5 -card mlx5 -card mlx5-ib -card efa -card efa".
+const roce, otherRoCE, infiniBand, efa, otherEFA = "mlx5_0", "mlx5_1", "mlx5_2", "efa_0", "efa_1"
 
 const (
 	mib = 1 << 20

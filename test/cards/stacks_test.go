@@ -32,6 +32,9 @@ func TestUCX(t *testing.T) {
 		runcServer, runcClient := l.start(t, rig.Config{Runtime: rig.Runc})
 		for name, flags := range map[string][]string{"plain": nil, "DEVX": withDEVX} {
 			t.Run(l.server+"/"+name, func(t *testing.T) {
+				if l.server == infiniBand {
+					rig.Thorough(t)
+				}
 				server, client := l.start(t, rig.Config{Flags: flags})
 				transports := map[string]string{"rc_mlx5": "--unset=UCX_TLS"}
 				if l.server == roce {
@@ -54,7 +57,8 @@ func TestLibfabric(t *testing.T) {
 		provider, options string
 	}{
 		{link{roce, roce}, "verbs", "-e msg"},
-		{link{efa, efa}, "efa", "-e rdm -f efa"},
+		// With one card, libfabric would expect the containers to share /dev/shm.
+		{link{efa, otherEFA}, "efa", "-e rdm -f efa"},
 	} {
 		t.Run(c.provider, func(t *testing.T) {
 			server, client := c.start(t, rig.Config{})

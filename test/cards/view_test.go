@@ -56,7 +56,7 @@ func assertSame(t *testing.T, underRunc, inSandbox view, listed []difference) {
 }
 
 func TestSameViewAsUnderRunc(t *testing.T) {
-	config := rig.Config{MemoryLimit: 1024 * mib, Devices: rig.Nodes(t, roce, otherRoCE, infiniBand, efa)}
+	config := rig.Config{MemoryLimit: 1024 * mib, Devices: rig.Nodes(t, roce, otherRoCE, infiniBand, efa, otherEFA)}
 	start := func(runtime rig.Runtime, flags ...string) *rig.Container {
 		config.Runtime, config.Flags = runtime, flags
 		return rig.Start(t, config)

@@ -43,7 +43,11 @@ func TestOpenMPIAllReduce(t *testing.T) {
 	transport := map[string]string{
 		"6.12": "--mca pml ucx -x UCX_TLS=rc,self -x UCX_NET_DEVICES=" + rig.Device() + ":1 -x UCX_UD_VERBS_ETH_DGID_CHECK=n",
 		"7.3":  "--mca pml cm --mca mtl ofi --mca opal_common_ofi_provider_include verbs -x FI_UNIVERSE_SIZE=2",
-	}[rig.Kernel()]
+	}[rig.Kernel()] + " --pmixmca gds hash --mca btl self"
+	if !rig.SoftRoCE() {
+		// Open MPI picks a ConnectX by itself, as it does under runc.
+		transport = ""
+	}
 
 	dir := rig.TempDir(t)
 	script, agent := filepath.Join(dir, "allreduce.py"), filepath.Join(dir, "launch")
@@ -59,7 +63,7 @@ func TestOpenMPIAllReduce(t *testing.T) {
 
 	before := rig.SentPackets(t, rig.Device())
 	mpirun := first.Exec(t, slices.Concat(
-		strings.Fields("mpirun --allow-run-as-root --host lab,second --bind-to none --pmixmca gds hash --mca btl self --prtemca plm_ssh_agent "+agent),
+		strings.Fields("mpirun --allow-run-as-root --host lab,second --bind-to none --prtemca plm_ssh_agent "+agent),
 		strings.Fields(transport), []string{"python3", script})...)
 	var daemon []byte
 	rig.Eventually(t, func() (err error) {

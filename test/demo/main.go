@@ -40,10 +40,18 @@ func main() {
 	}
 
 	median := func(runtime rig.Runtime) float64 { return slices.Sorted(slices.Values(results[runtime]))[rounds/2] }
-	fmt.Printf("\nib_write_bw, 64 KiB messages, median of %d runs\n", rounds)
+	fmt.Printf("\nib_write_bw, 64 KiB messages, median of %d runs, on %s\n", rounds, setting())
 	fmt.Printf("  between two runc containers  %8.1f MiB/s\n", median(rig.Runc))
 	fmt.Printf("  between two gVisor sandboxes %8.1f MiB/s\n", median(rig.Runsc))
-	fmt.Println("Single runs on Soft-RoCE swing by 20%. \"make bench\" measures with confidence intervals.")
+	fmt.Println("Single runs in the lab swing by 20%. \"make bench\" measures with confidence intervals.")
+}
+
+func setting() string {
+	driver := rig.Driver(rig.Device())
+	if rig.InLab() && !rig.SoftRoCE() {
+		return "the real " + driver + " driver and an emulated card, which sets the speed"
+	}
+	return "the " + driver + " driver"
 }
 
 func bandwidth(t *session, server, client *rig.Container) float64 {
@@ -52,6 +60,9 @@ func bandwidth(t *session, server, client *rig.Container) float64 {
 	for range 5 {
 		port := rig.Port()
 		argv := []string{"ib_write_bw", "-d", rig.Device(), "-x", rig.GID(), "-p", port, "-F", "-s", "65536", "-n", "2000"}
+		if rig.Driver(rig.Device()) == "efa" {
+			argv = append(argv, "-c", "SRD")
+		}
 		listener := server.Exec(t, argv...)
 		server.WaitListening(t, listener, port)
 		output = client.Run(t, append(argv, "127.0.0.1")...)

@@ -3,13 +3,17 @@
 package network
 
 import (
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gvisor.dev/gvisor/pkg/control/client"
+	"gvisor.dev/gvisor/pkg/urpc"
 
 	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
 )
@@ -117,10 +121,32 @@ func TestDiscoveryAfterRestore(t *testing.T) {
 
 	restored := rig.New(t, cfg, argv...)
 	p := rig.Spawn(t, restored.Command("restore", "--image-path", image, "--bundle", restored.Bundle, restored.ID))
-	rig.Eventually(t, func() error { return restored.Command("exec", restored.ID, "/bin/true").Run() })
+	execDuringRestore(t, restored, p)
 	assert.Contains(t, restored.Run(t, "netprobe", "ifaddrs"), " 10.78.0.2\n")
 	onHost(t, "ip link set mine0 down")
 	expectOutput(t, "state DOWN", func() string { return onHost(t, "rdma link show mine/1") })
 	restored.Control(t, "kill", restored.ID, "USR1")
 	p.Expect(t, "^devices=1 entries=1 text=1: DOWN$")
+}
+
+// execDuringRestore asks the Sentry for a process until it starts one. It makes the
+// call of "runsc exec" itself, as the command is too slow to meet a short race.
+func execDuringRestore(t *testing.T, c *rig.Container, restore *rig.Process) {
+	t.Helper()
+	var sentry *urpc.Client
+	rig.Eventually(t, func() (err error) {
+		sentry, err = client.ConnectTo(filepath.Join(c.Root, "runsc-"+c.ID+".sock"))
+		return err
+	})
+	defer sentry.Close()
+	args := map[string]any{"argv": []string{"/bin/true"}, "ContainerID": c.ID}
+	for deadline := time.Now().Add(5 * time.Minute); ; {
+		err := sentry.Call("containerManager.ExecuteAsync", &args, new(int32))
+		if err == nil {
+			break
+		}
+		require.ErrorAs(t, err, new(urpc.RemoteError), "the Sentry is gone")
+		require.True(t, restore.Running() && time.Now().Before(deadline), "%v: %s", err, restore)
+	}
+	rig.Eventually(t, func() error { return c.Command("exec", c.ID, "/bin/true").Run() })
 }

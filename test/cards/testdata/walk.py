@@ -83,8 +83,11 @@ def main() -> None:
         "devices/system/node/node0/cpumap", "devices/system/node/online", "devices/system/cpu/online",
     ):
         show("/sys/" + path)
-    for command in ("rdma -j -d dev", "rdma -j -d link", "rdma -j system"):
+    for command in ("rdma -j -d dev", "rdma -j -d link"):
         ask(command)
+    print("rdma system\t" + subprocess.check_output(["rdma", "system"], text=True).strip())
+    with open("/proc/kallsyms", encoding="ascii") as symbols:
+        print("/proc/kallsyms has dma-buf\t" + str(any("ib_umem_dmabuf_get" in line for line in symbols)))
 
 
 if __name__ == "__main__":

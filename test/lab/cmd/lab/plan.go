@@ -45,10 +45,10 @@ type boot struct {
 
 // plan returns the boots that together run every test.
 func plan(thorough bool) []boot {
-	everyCard := []card.Kind{card.ConnectXRoCE, card.ConnectXRoCE, card.ConnectXInfiniBand, card.EFA}
+	everyCard := []card.Kind{card.ConnectXRoCE, card.ConnectXRoCE, card.ConnectXInfiniBand, card.EFA, card.EFA}
 	withoutCards := testSet{everyTest: everyTest, "cards": ""}
 	onCards := testSet{
-		"cards": everyTest, "cm": "TestChannelsBehaveAsOnLinux",
+		"cards": everyTest, "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
 		"rdma": "TestPrograms TestVerbsOnLinux TestVerbs TestTransfers TestOverreachIsRefused TestEverythingIsReleased",
 	}
 	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc TestWriteBandwidth"}

@@ -24,6 +24,8 @@ var (
 			"device_frequency_khz": 1e6, "device_frequency_mhz": 1e3, "umr_extended_translation_offset": 1, "null_mkey": 1, "imaicl": 1,
 			// BlueFlame, and the send queue on which the driver tries it.
 			"bf": 1, "log_bf_reg_size": 9, "log_max_sq": 16,
+			// On-demand paging, for no transport. The driver needs it for dma-bufs.
+			"pg": 1,
 			// DEVX.
 			"log_max_uctx": 16, "log_max_umem": 16,
 		}},
