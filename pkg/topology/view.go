@@ -84,12 +84,17 @@ func (d *Device) Port(number uint32) *Port {
 // Dir returns the port's directory, relative to its device's.
 func (p *Port) Dir() string { return fmt.Sprintf("ports/%d", p.Number) }
 
+// reading bounds the threads and fds of this process that wait for a card's firmware.
+var reading = make(chan struct{}, 16)
+
 // ReadAttr returns the present contents of the attribute name, a path relative
 // to the device's sysfs directory. An error is a bare unix.Errno.
 func (v *View) ReadAttr(dev *Device, name string) (string, error) {
 	if !fs.ValidPath(name) {
 		return "", unix.EINVAL
 	}
+	reading <- struct{}{}
+	defer func() { <-reading }()
 	fd, err := v.open(dev, name)
 	if err != nil {
 		return "", err

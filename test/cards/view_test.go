@@ -92,3 +92,7 @@ func TestDEVXNeedsTheTasksCapability(t *testing.T) {
 	assert.Equal(t, "EOPNOTSUPP", parseView(t, c.Run(t, "setpriv", "--bounding-set=-net_raw", "queries"))[roce+" mlx5dv_open_device"])
 	assert.Contains(t, c.Log(), "DEVX needs CAP_NET_RAW")
 }
+
+func TestDEVXEventFDsAreBounded(t *testing.T) {
+	assert.Equal(t, "1024, then ENOMEM\n", rig.Start(t, rig.Config{Flags: withDEVX}).Run(t, "eventfds"))
+}

@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -17,31 +15,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
-	"github.com/rdmaproxy/rdmaproxy/test/lab/card"
 )
-
-// heldPages asks a card for the frame number of each page that it can reach.
-func heldPages(t *testing.T, device string) map[int64]bool {
-	t.Helper()
-	config, err := os.OpenFile("/sys/class/infiniband/"+device+"/device/config", os.O_WRONLY, 0)
-	require.NoError(t, err)
-	defer config.Close()
-	_, err = config.WriteAt([]byte{1}, card.ReportRegister)
-	require.NoError(t, err)
-	text, err := os.ReadFile("/run/lab/held-pages")
-	require.NoError(t, err)
-	pages := make(map[int64]bool)
-	for field := range strings.FieldsSeq(string(text)) {
-		frame, err := strconv.ParseInt(field, 10, 64)
-		require.NoError(t, err)
-		pages[frame] = true
-	}
-	return pages
-}
 
 func heldSince(t *testing.T, device string, before map[int64]bool) map[int64]bool {
 	t.Helper()
-	pages := heldPages(t, device)
+	pages := rig.HeldPages(t, device)
 	maps.DeleteFunc(pages, func(frame int64, _ bool) bool { return before[frame] })
 	return pages
 }
@@ -72,7 +50,7 @@ func TestCardHoldsOnlyWhatIsRegistered(t *testing.T) {
 		c := rig.Start(t, rig.Config{Platform: platform, Devices: rig.Nodes(t, roce, efa)})
 		for _, device := range []string{roce, efa} {
 			t.Run(platform+"/"+device, func(t *testing.T) {
-				before := heldPages(t, device)
+				before := rig.HeldPages(t, device)
 				marked := rig.Talker{Process: c.Exec(t, "env", "RDMA_TEST_DEVICE="+device, "marked")}
 				marked.Do(t, "register")
 				held := heldSince(t, device, before)

@@ -27,6 +27,9 @@ ulimit -l unlimited -n 1048576
 echo advise >/sys/kernel/mm/transparent_hugepage/shmem_enabled
 echo defer >/sys/kernel/mm/transparent_hugepage/defrag
 
+# As current distributions have it.
+echo 1048576 >/proc/sys/vm/max_map_count
+
 modprobe -a virtio_console 9pnet_virtio 9p rdma_rxe rdma_ucm
 modprobe dummy numdummies=0
 modprobe -q kvm_amd || modprobe -q kvm_intel || true

@@ -23,7 +23,7 @@ packages=(
 	runc containerd containernetworking-plugins docker.io docker-cli
 	# Test clients and diagnosis.
 	gcc make libc6-dev libibverbs-dev librdmacm-dev libucx-dev promtool
-	strace linux-perf tcpdump socat curl jq openssl xz-utils less
+	strace linux-perf tcpdump socat curl jq openssl xz-utils less erofs-utils
 )
 
 # Debian 12 ships the key of Debian 13 beside its merged keyring.

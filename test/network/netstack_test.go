@@ -53,6 +53,7 @@ func TestSecondInterface(t *testing.T) {
 			ip addr add 10.84.0.2/24 dev net1
 			for i in rdma0 vlan7 mac0 net1; do ip link set $i up; done
 			ip route add 10.90.0.0/16 via 10.81.0.1
+			ip route add 10.91.0.0/16 via 10.82.0.1 table 7
 			rdma link add own type rxe netdev rdma0'`, "ip netns exec pod rdma link delete own")
 	c := rig.Start(t, rig.Config{Network: "sandbox", NetNS: netNS, Devices: rig.Nodes(t, "own", "shared")})
 	rdmaAddresses := map[string]string{"rdma0": "10.81.0.2", "vlan7": "10.82.0.2", "mac0": "10.83.0.2", "net1": "10.84.0.2"}
@@ -77,6 +78,12 @@ func TestSecondInterface(t *testing.T) {
 		for subnet := byte(81); subnet <= 84; subnet++ {
 			assert.Contains(t, gids, gid(10, subnet, 0, 2))
 		}
+	})
+
+	// UCX looks for both.
+	t.Run("a rail's own table, and what an interface rests on", func(t *testing.T) {
+		assert.Regexp(t, `(?m)^(default|0\.0\.0\.0/0) dev vlan7`, c.Shell(t, "ip -4 route show table all"))
+		assert.Equal(t, "rdma0\n", c.Shell(t, "basename $(readlink /sys/class/net/vlan7/lower_rdma0)"))
 	})
 
 	t.Run("TCP", func(t *testing.T) {

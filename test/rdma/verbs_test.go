@@ -33,7 +33,7 @@ func casesFor(platform string) []string {
 	if platform == "systrap" {
 		return append(groups, "rxe/", "once/")
 	}
-	return append(groups, "rxe/", "remap/")
+	return append(groups, "rxe/", "remap/", "shared_queue/")
 }
 
 // runCases runs cases of the client "verbs", and reports each as a subtest.

@@ -29,8 +29,9 @@ type Container struct {
 	// Bundle holds config.json, and Root is the runtime's --root.
 	Bundle, Root string
 
-	cfg   Config
-	execs atomic.Int32
+	cfg    Config
+	cgroup string
+	execs  atomic.Int32
 }
 
 // New writes a bundle and starts nothing, for tests that drive the runtime
@@ -206,10 +207,19 @@ func (c *Container) Spec(t T) *specs.Spec {
 	return spec
 }
 
+// CgroupDir returns the container's cgroup on the host.
+func (c *Container) CgroupDir(t T) string {
+	t.Helper()
+	if c.cgroup == "" {
+		c.cgroup = filepath.Join("/sys/fs/cgroup", c.Spec(t).Linux.CgroupsPath)
+	}
+	return c.cgroup
+}
+
 // Cgroup returns a file of the container's cgroup on the host, such as "memory.events".
 func (c *Container) Cgroup(t T, file string) string {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join("/sys/fs/cgroup", c.ID, file))
+	text, err := os.ReadFile(filepath.Join(c.CgroupDir(t), file))
 	check(t, err)
 	return string(text)
 }

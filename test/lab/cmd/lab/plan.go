@@ -48,14 +48,14 @@ func plan(thorough bool) []boot {
 	everyCard := []card.Kind{card.ConnectXRoCE, card.ConnectXRoCE, card.ConnectXInfiniBand, card.EFA, card.EFA}
 	withoutCards := testSet{everyTest: everyTest, "cards": ""}
 	onCards := testSet{
-		"cards": everyTest, "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
+		"cards": everyTest, "memory": "TestModel", "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
 		"rdma": "TestPrograms TestVerbsOnLinux TestVerbs TestTransfers TestOverreachIsRefused TestEverythingIsReleased",
 	}
 	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc TestWriteBandwidth"}
 	if thorough {
 		onCards["rdma"], onCards["cm"], behindIOMMU["cards"] = everyTest, everyTest, everyTest
 	}
-	short := testSet{"rdma": "TestVerbs TestTransfers"}
+	short := testSet{"rdma": "TestVerbs TestTransfers", "memory": "TestEachKindCarriesBytes"}
 	return []boot{
 		{kernel: "6.12", tests: withoutCards},
 		{kernel: "7.3", tests: withoutCards},

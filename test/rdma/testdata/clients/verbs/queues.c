@@ -139,7 +139,8 @@ CASE(remap, mremap_and_back)
 	check_working(loop);
 }
 
-CASE(remap, child_polls)
+// A card's queue is private memory, so a child would poll a copy.
+CASE(shared_queue, child_polls)
 {
 	CHECK_EQUAL(poll_in_child(loop), 0);
 	check_working(loop);
