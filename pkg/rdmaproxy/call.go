@@ -44,14 +44,14 @@ func (r *request) Pin(b driver.Buffer) (uint64, error) {
 	if r.State() == nil {
 		return 0, driver.Unsupported("no object would own the pinned buffer")
 	}
-	want := pin.Request{Start: b.Addr, Length: b.Length, Writable: b.Writable, Purpose: pin.ForQueue, Device: r.file.device.Name}
+	want := pin.Request{Start: b.Addr, Length: b.Length, Writable: b.Writable, Purpose: pin.ForQueue}
 	if b.Shared {
 		return r.pinShared(b.Slot, want)
 	}
-	region, err := r.file.container.account.Pin(r.task, want)
+	region, err := r.pin(want)
 	if errors.Is(err, unix.EFAULT) && b.Spare > 0 {
 		want.Length -= b.Spare
-		region, err = r.file.container.account.Pin(r.task, want)
+		region, err = r.pin(want)
 	}
 	if err != nil {
 		return 0, r.explainFault(want, err)
@@ -59,7 +59,7 @@ func (r *request) Pin(b driver.Buffer) (uint64, error) {
 	r.hold(holding{slot: b.Slot, region: region})
 	mirror, err := region.GuardedMirror()
 	if err != nil {
-		return 0, err
+		return 0, r.explainFault(want, err)
 	}
 	r.afterwards(mirror.Close)
 	return mirror.Addr(), nil

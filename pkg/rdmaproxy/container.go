@@ -133,6 +133,12 @@ func (c *Container) PinForGPU(src pin.Source, start, length uint64, writable boo
 	return region, c.report("pinning for a GPU", err)
 }
 
+// AdmitForkCopy sets room aside for a child's copy of pinned pages, until done.
+func (c *Container) AdmitForkCopy(length uint64) (done func(), err error) {
+	done, err = c.sandbox.ledger.AdmitCopy(length)
+	return done, c.report("fork's copy of pinned pages", err)
+}
+
 // report logs and counts an answer of the proxy's own, and returns its errno.
 // Other errors pass through.
 func (c *Container) report(action string, err error) error {

@@ -17,6 +17,8 @@ type effects struct {
 	// doomed says that the host is certain to refuse the subject's handle.
 	doomed bool
 
+	// hasRoom says that room is set aside for a pin, which other requests may await.
+	hasRoom bool
 	// holdings go to subject on success.
 	holdings []holding
 	// undo runs unless the host succeeds, and after runs in any case.

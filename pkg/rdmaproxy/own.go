@@ -94,6 +94,7 @@ func (r *request) getContextByMethod() error {
 	verb := r.file.table.Method(abi.ObjectDevice, abi.MethodGetContext)
 	m := r.file.ownRequest(verb)
 	defer m.free()
+	m.task = r.task
 	vectors, driverOut := &m.args[verb.Locate(abi.ParamVectors).Attr], &m.args[verb.Index(abi.AttrDriverOut)]
 	vectors.place(0, verb.Locate(abi.ParamVectors).Field.Size)
 	*driverOut, m.args[verb.Index(abi.AttrDriverIn)] = r.args[abi.IndexDriverOut], r.args[abi.IndexDriverIn]

@@ -58,6 +58,32 @@ func suspend(t *testing.T, w *fakeverbs.World, f *fakeverbs.File, r *verbgen.Req
 	return resume
 }
 
+func TestSlowVerbsTieUpFewThreadsAndNoDoorbell(t *testing.T) {
+	const bound = 64
+	w, c := openRXE(t, rdmaproxy.Config{})
+	doorbell := c.Request("POST_SEND", verbgen.Write)
+	var inHost atomic.Int32
+	proceed := make(chan struct{})
+	onHostCall(w, func(call *fakeverbs.Call) error {
+		if call.Verb.Op != abi.OpPostSend {
+			inHost.Add(1)
+			<-proceed
+		}
+		return nil
+	})
+	var threads sync.WaitGroup
+	for range 2 * bound {
+		client := c.File.NewClient(w.Task)
+		request := client.Request("QUERY_PORT", verbgen.InvokeWrite)
+		threads.Go(func() { assert.NoError(t, try(client, request)) })
+	}
+	require.Eventually(t, func() bool { return inHost.Load() >= bound }, time.Minute, time.Millisecond)
+	do(t, c, doorbell)
+	assert.Never(t, func() bool { return inHost.Load() > bound }, 50*time.Millisecond, time.Millisecond)
+	close(proceed)
+	threads.Wait()
+}
+
 func TestSlowRegistrationStallsNothingOnItsContext(t *testing.T) {
 	for _, step := range []fakeverbs.Step{fakeverbs.Pin, fakeverbs.HostCall, fakeverbs.HostDone, fakeverbs.CopyOut} {
 		for _, verb := range []string{"REG_MR", "REREG_MR"} {

@@ -84,39 +84,48 @@ func (r *request) checkPD() error {
 // mirrorRegion gives the host the Sentry's address for the region. The iova stays
 // the sandbox's, so work requests need no translation.
 func (r *request) mirrorRegion(access uint32) error {
-	region, err := r.pin(driver.RegionSlot, pin.Request{
+	want := pin.Request{
 		Start: r.Param(abi.ParamStart), Length: r.Param(abi.ParamLength), Writable: access&abi.AccessWritable != 0,
 		Purpose: pin.ForRegion, Access: access,
-	})
-	if err != nil {
-		return err
 	}
+	region, err := r.pin(want)
+	if err != nil {
+		return r.explainFault(want, err)
+	}
+	r.hold(holding{slot: driver.RegionSlot, region: region})
 	mirror, err := region.Mirror()
 	if err != nil {
-		return err
+		return r.explainFault(want, err)
 	}
 	r.afterwards(mirror.Close)
 	r.set(r.verb.Locate(abi.ParamStart), mirror.Addr())
 	return nil
 }
 
-func (r *request) pin(slot driver.Slot, want pin.Request) (*pin.Region, error) {
-	want.Device = r.file.device.Name
+func (r *request) pin(want pin.Request) (*pin.Region, error) {
+	e := r.ensureEffects()
+	want.Device, want.Impatient = r.file.device.Name, e.hasRoom
 	region, err := r.file.container.account.Pin(r.task, want)
-	if err != nil {
-		return nil, r.explainFault(want, err)
-	}
-	r.hold(holding{slot: slot, region: region})
-	return region, nil
+	e.hasRoom = e.hasRoom || err == nil
+	return region, err
 }
 
-// explainFault logs the likely cause of a pin's EFAULT, and returns any error as it is.
+// explainFault logs the cause of a pin's EFAULT, and returns any other error as it is.
 func (r *request) explainFault(want pin.Request, err error) error {
-	if c := r.file.container; errors.Is(err, unix.EFAULT) {
-		c.sandbox.log.Warnf("container %s: %s: the %d bytes at %#x are not all host memory that may be pinned (writable: %t); "+
-			"register GPU memory as a dma-buf, with ibv_reg_dmabuf_mr", c.config.ID, r.name(), want.Length, want.Start, want.Writable)
+	fault, ok := errors.AsType[pin.Fault](err)
+	if !ok {
+		return err
 	}
-	return err
+	c, advice := r.file.container, ""
+	switch {
+	case !c.sandbox.config.HasGPU:
+	case fault == pin.Inaccessible:
+		advice = "; if this is GPU memory, register it as a dma-buf, with ibv_reg_dmabuf_mr"
+	case fault == pin.DeviceMemory:
+		advice = "; register GPU memory as a dma-buf, with ibv_reg_dmabuf_mr; for NCCL's host buffers, set NCCL_CUMEM_HOST_ENABLE=0"
+	}
+	c.sandbox.log.Topicf(string(fault), "container %s: %s of %d bytes at %#x: %v%s", c.config.ID, r.name(), want.Length, want.Start, fault, advice)
+	return unix.EFAULT
 }
 
 func (r *request) commitRegion() {

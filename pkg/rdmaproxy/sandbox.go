@@ -19,6 +19,9 @@ type Config struct {
 	// Caps may be left zero, in whole or in part, for the defaults.
 	Caps Caps
 
+	// HasGPU says that an address which cannot be pinned may be a GPU's.
+	HasGPU bool
+
 	// Warn takes the rate-limited warnings. Nil sends them to the Sentry's log.
 	Warn func(line string)
 	// Trace, if set, takes a line for each request.

@@ -25,17 +25,17 @@ func (r *request) pinShared(slot driver.Slot, want pin.Request) (uint64, error) 
 	f, key := r.file, sharedKey{r.task.AddressSpace(), want}
 	p := f.joinShared(key)
 	if p == nil {
-		region, err := f.container.account.Pin(r.task, want)
+		region, err := r.pin(want)
 		if err != nil {
 			return 0, r.explainFault(want, err)
 		}
-		// No one request owns the pin, so none could settle it later.
-		region.Settle()
 		mirror, err := region.GuardedMirror()
 		if err != nil {
 			region.Release()
-			return 0, err
+			return 0, r.explainFault(want, err)
 		}
+		// Another request may keep the pin, even if this one fails.
+		r.afterwards(region.Settle)
 		p = &sharedPin{file: f, key: key, region: region, mirror: mirror, users: 1}
 		f.offerShared(p)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -85,8 +86,17 @@ func (r *request) callHost() error {
 	if r.isContextCommand() {
 		return r.getContextByMethod()
 	}
-	op := r.verb.Op
-	err := r.file.host.Ioctl(r.message, op == abi.OpPostSend || op == abi.OpNotifyCQ)
+	var err error
+	switch op := r.verb.Op; op {
+	case abi.OpPostSend, abi.OpNotifyCQ, abi.OpPollCQ:
+		// The data path waits for no slow verb.
+		err = r.file.host.Ioctl(r.message, op != abi.OpPollCQ)
+	default:
+		interrupted := r.file.container.sandbox.ledger.Slow(pin.WaiterOf(r.task), func() { err = r.file.host.Ioctl(r.message, false) })
+		if interrupted != nil {
+			return interrupted
+		}
+	}
 	// The message points to buffers that only r keeps alive.
 	runtime.KeepAlive(r)
 	if err == unix.EBADF && r.effects != nil && r.notDMABuf {

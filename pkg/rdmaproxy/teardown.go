@@ -8,13 +8,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
 // Close destroys the file's objects, returns its pins and closes the host's file.
 func (f *File) Close() {
 	f.shutdown()
-	f.host.Close()
+	_ = f.container.sandbox.ledger.Slow(pin.WaiterOf(nil), f.host.Close) // Nothing interrupts that waiter.
 	if f.hasContext.Load() {
 		f.giveHandle()
 	}

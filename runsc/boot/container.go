@@ -51,7 +51,7 @@ func (p *proxy) addContainer(args *api.Container, fds []int) error {
 		limits[name] = rdmaproxy.DeviceLimit{Handles: limit.HcaHandles, Objects: limit.HcaObjects}
 	}
 	c.verbs = p.verbs.NewContainer(rdmaproxy.ContainerConfig{
-		ID: c.id, Name: args.Name, MemoryLimit: args.MemoryLimit, PinLimit: args.PinLimit, DeviceLimits: limits,
+		ID: c.id, Name: args.Name, MemoryLimit: p.unenforced(c.id, args.MemoryLimit), PinLimit: args.PinLimit, DeviceLimits: limits,
 	})
 	p.mu.Lock()
 	defer p.mu.Unlock()

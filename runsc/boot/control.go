@@ -40,7 +40,7 @@ func (r *RDMA) SetCgroups(args *api.Cgroups, _ *struct{}) error {
 	if err != nil {
 		return err
 	}
-	cgroups, err := memcg.NewHierarchy(fds, args.Own)
+	cgroups, err := memcg.NewHierarchy(fds, args.Layout)
 	if err != nil {
 		closeAll(fds)
 		return err
@@ -77,7 +77,7 @@ func (r *RDMA) UpdateContainer(args *api.Update, _ *struct{}) error {
 	r.proxy.followMemoryLimit()
 	// A container that has yet to start will bring its limit along.
 	if c := r.proxy.container(args.ID); c != nil {
-		c.verbs.SetMemoryLimit(args.MemoryLimit)
+		c.verbs.SetMemoryLimit(r.proxy.unenforced(args.ID, args.MemoryLimit))
 	}
 	return nil
 }

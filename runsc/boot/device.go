@@ -66,7 +66,6 @@ func (d *device) Open(ctx context.Context, mnt *vfs.Mount, dentry *vfs.Dentry, o
 	}
 	for _, dev := range c.topology.Devices {
 		if d.is(dev.Uverbs) {
-			p.followMemoryLimit()
 			hostFD, err := p.openHost(t, c, dev.Uverbs, uverbsOpenFlags)
 			if err != nil {
 				return nil, err

@@ -12,16 +12,15 @@ import (
 // pinForGPU implements nvproxy.PinAppMemory. It charges the task's container,
 // whether or not that has an RDMA device.
 func (p *proxy) pinForGPU(t *kernel.Task, ar hostarch.AddrRange, access hostarch.AccessType) (
-	ranges []mm.PinnedRange, touched, unpin func(), err error,
+	ranges []mm.PinnedRange, prefault func(mirror uintptr) error, unpin func(), err error,
 ) {
 	c := p.container(t.ContainerID())
 	if c == nil {
 		return nil, nil, nil, unix.ENXIO
 	}
-	p.followMemoryLimit()
 	pinned, err := uverbs.PinForGPU(c.verbs, t, ar, access)
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	return pinned.Ranges, pinned.Touched, pinned.Release, nil
+	return pinned.Ranges, pinned.Prefault, pinned.Release, nil
 }

@@ -93,8 +93,9 @@ type gpuRig struct {
 func newGPURig(t *testing.T) *gpuRig {
 	r := &gpuRig{T: t, task: newTask(t, "trainer"), proxy: newProxy(config.Config{}, new(specs.Spec), 1<<40)}
 	r.proxy.verbs = rdmaproxy.NewSandbox(rdmaproxy.Config{
-		Pin:  pin.Config{Limit: pin.Limit{Bytes: budget}, HostMemory: 1 << 40},
-		Warn: func(line string) { r.log = append(r.log, line) },
+		Pin:    pin.Config{Limit: pin.Limit{Bytes: budget}, HostMemory: 1 << 40},
+		HasGPU: true,
+		Warn:   func(line string) { r.log = append(r.log, line) },
 	})
 	require.NoError(t, r.proxy.addContainer(&api.Container{ID: "trainer"}, nil))
 	nvproxy.PinAppMemory = r.proxy.pinForGPU
@@ -214,16 +215,19 @@ func TestOtherFDsGetLinuxsAnswers(t *testing.T) {
 	assert.Empty(t, r.log)
 }
 
-func TestGPUAddressIsEFAULTWithAHint(t *testing.T) {
-	for name, gpuMemory := range map[string]func(*gpuRig) hostarch.AddrRange{
-		"addresses that CUDA has reserved": func(r *gpuRig) hostarch.AddrRange { return r.allocate(2*mib, hostarch.NoAccess) },
-		"a device's mapping":               (*gpuRig).mapDevice,
+func TestOnlyAGPUsAddressGetsAHint(t *testing.T) {
+	for cause, memory := range map[string]func(*gpuRig) hostarch.AddrRange{
+		"ibv_reg_dmabuf_mr": func(r *gpuRig) hostarch.AddrRange { return r.allocate(2*mib, hostarch.NoAccess) },
+		"RDMA device's own": (*gpuRig).mapDevice,
+		"not all mapped":    func(*gpuRig) hostarch.AddrRange { return hostarch.AddrRange{Start: mib, End: 2 * mib} },
 	} {
-		t.Run(name, func(t *testing.T) {
+		t.Run(cause, func(t *testing.T) {
 			r := newGPURig(t)
-			_, err := r.register(gpuMemory(r))
+			_, err := r.register(memory(r))
 			assert.Equal(t, unix.EFAULT, err)
-			assert.Contains(t, strings.Join(r.log, "\n"), "ibv_reg_dmabuf_mr")
+			log := strings.Join(r.log, "\n")
+			assert.Contains(t, log, cause)
+			assert.Equal(t, cause == "ibv_reg_dmabuf_mr", strings.Contains(log, "GPU"), log)
 			assert.Zero(t, r.totals().Pinned)
 		})
 	}
@@ -287,6 +291,13 @@ func TestCUDAMayPinADevicesPageForFree(t *testing.T) {
 	require.NoError(t, err)
 	assert.NotZero(t, mirror)
 	assert.Zero(t, r.totals().Pinned)
+	unregister()
+
+	// That has not ended the prefaulting of host memory.
+	before := must(r.task.Kernel().MemoryFile().TotalUsage())
+	_, unregister, err = r.cudaHostRegister(r.allocate(8*mib, hostarch.ReadWrite))
+	require.NoError(t, err)
+	assert.GreaterOrEqual(t, must(r.task.Kernel().MemoryFile().TotalUsage()), before+8*mib)
 	unregister()
 }
 

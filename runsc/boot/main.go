@@ -43,15 +43,17 @@ func newExtension(args *loader.Args) (loader.Extension, error) {
 	}
 	conf.CM = needsCM(args.Spec, args.Conf)
 	conf.LendsNetRaw = args.Conf.Network == runsc.NetworkHost && args.Conf.EnableRaw
+	conf.HasGPU = specutils.NVProxyEnabled(args.Spec, args.Conf)
 	p := newProxy(conf, args.Spec, args.TotalHostMem)
 	if err := p.metrics.register(p); err != nil {
 		return nil, err
 	}
-	active = p
+	p.rootID, active = args.ID, p
 
 	sysfs.Install(&p.views)
 	netlink.Install(&p.views)
 	netdev.InstallHooks()
+	mm.Pins = p
 	uverbs.InstallHooks()
 	nvproxy.PinAppMemory = p.pinForGPU
 	proc.PinnedBy = func(m *mm.MemoryManager) uint64 { return p.verbs.Locked(m) }

@@ -2,14 +2,10 @@ package boot
 
 import (
 	"fmt"
-	"os"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
-	"gvisor.dev/gvisor/pkg/hostos"
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
@@ -23,9 +19,6 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
 )
-
-// podMemoryAnnotation is where containerd notes a pod's memory limit.
-const podMemoryAnnotation = "io.kubernetes.cri.sandbox-memory"
 
 // active is the sandbox's proxy, or nil if it has none. It is set before any task
 // runs. Device files reach the proxy through it, so that no checkpoint holds the
@@ -41,6 +34,8 @@ type proxy struct {
 	metrics metrics
 	log     ratelog.Logger
 
+	// rootID names the container whose cgroup the Sentry is in.
+	rootID string
 	// declaredMemory is the memory limit to assume if no cgroup has one, or 0.
 	declaredMemory uint64
 	cgroups        atomic.Pointer[memcg.Hierarchy]
@@ -69,16 +64,16 @@ func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
 		conf: conf, declaredMemory: declaredMemory(root, hostMemory),
 		containers: make(map[string]*container), dirs: make(map[int]bool), sent: make(map[string][]int),
 	}
-	p.cgroups.Store(new(memcg.Hierarchy))
 	verbs := rdmaproxy.Config{
 		Pin: pin.Config{
 			Limit:              conf.PinLimit,
 			HostMemory:         hostMemory,
 			MaxMapCount:        hostMaxMapCount(),
 			HostPinsForWriting: hostPinsForWriting(),
-			Room:               func(need uint64) uint64 { return p.cgroups.Load().Room(need) },
+			Gauge:              gauge{p},
 		},
 		Drivers:    driver.Options{DEVX: conf.DEVX, LendsNetRaw: conf.LendsNetRaw},
+		HasGPU:     conf.HasGPU,
 		Registered: p.metrics.observeRegistration,
 	}
 	var cmConf cm.Config
@@ -90,53 +85,6 @@ func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
 	cmConf.Affordable = p.verbs.Affordable
 	p.cm = cm.New(cmConf)
 	return p
-}
-
-// hostMaxMapCount returns vm.max_map_count, or 0 if it cannot be read.
-func hostMaxMapCount() int {
-	text, _ := os.ReadFile("/proc/sys/vm/max_map_count")
-	count, _ := strconv.Atoi(strings.TrimSpace(string(text)))
-	return count
-}
-
-func hostPinsForWriting() bool {
-	version, err := hostos.KernelVersion()
-	return err == nil && version.LessThan(6, 2)
-}
-
-// declaredMemory returns the memory limit that a pod's annotations state. Nothing
-// enforces it and a pod's author may have written it, so it counts only if it is
-// below the default budget of a sandbox without a limit.
-func declaredMemory(root *specs.Spec, hostMemory uint64) uint64 {
-	bytes, err := strconv.ParseUint(root.Annotations[podMemoryAnnotation], 10, 64)
-	if err != nil || bytes > hostMemory/4 {
-		return 0
-	}
-	return bytes
-}
-
-// followMemoryLimit sets the sandbox's budget by its present memory limit, and
-// returns that limit. The kubelet resizes a pod without telling the runtime, so
-// this runs at each chance and not only for `runsc update`.
-func (p *proxy) followMemoryLimit() uint64 {
-	p.limitMu.Lock()
-	defer p.limitMu.Unlock()
-	limit := p.cgroups.Load().Limit()
-	if limit == 0 {
-		limit = p.declaredMemory
-	}
-	p.verbs.SetMemoryLimit(limit)
-	return limit
-}
-
-func (p *proxy) warnIfUnlimited() {
-	if p.followMemoryLimit() != 0 || p.conf.PinLimit.Bytes != 0 {
-		return
-	}
-	p.warnNoLimit.Do(func() {
-		p.log.Warnf("the sandbox has no memory limit, so it may pin %v of the host's memory, and so may every other such sandbox; "+
-			"set a memory limit, or --rdmaproxy-pin-limit in bytes", pin.Size(p.verbs.Totals().Limit))
-	})
 }
 
 // beginOpen keeps checkpoints away until endOpen. It fails during one.

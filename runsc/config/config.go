@@ -29,6 +29,8 @@ type Config struct {
 	Trace    bool
 	// LendsNetRaw says that the Sentry keeps CAP_NET_RAW on the host.
 	LendsNetRaw bool
+	// HasGPU says that the sandbox has nvproxy.
+	HasGPU bool
 }
 
 // Parse checks the flags.

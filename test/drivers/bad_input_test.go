@@ -90,9 +90,9 @@ func TestBadRequestFails(t *testing.T) {
 		// logged is part of the proxy's warning, if it has one.
 		logged string
 	}{
-		"a CQ deeper than its ring":          {"mlx5", "cq", createCQ.set(attrCQEntries, 0, uint32(1000)), unix.EFAULT, "not all host memory"},
+		"a CQ deeper than its ring":          {"mlx5", "cq", createCQ.set(attrCQEntries, 0, uint32(1000)), unix.EFAULT, "no access rights"},
 		"a CQ too deep to size":              {"mlx5", "cq", createCQ.set(attrCQEntries, 0, huge), unix.EINVAL, ""},
-		"an unmapped doorbell":               {"mlx5", "cq", createCQ.set(attrUHWIn, 8, uint64(pageSize)), unix.EFAULT, "not all host memory"},
+		"an unmapped doorbell":               {"mlx5", "cq", createCQ.set(attrUHWIn, 8, uint64(pageSize)), unix.EFAULT, "no access rights"},
 		"a resize to one-byte entries":       {"mlx5", "resize", resizeCQ.set(attrUHWIn, 8, uint16(1)), unix.EINVAL, ""},
 		"a shift that overflows":             {"mlx5", "rc", createQP.set(attrUHWIn, 24, uint32(64)), unix.EINVAL, ""},
 		"an SRQ entry too large to size":     {"mlx5", "srq", createSRQ.set(attrSRQMaxSGE, 0, huge), unix.EINVAL, ""},
@@ -115,7 +115,7 @@ func TestBadRequestFails(t *testing.T) {
 		"a ring deregistered under a QP": {e810, "rc", method(objectQP, 1).swallow, unix.EBUSY, ""},
 		"a ring deregistered under a CQ": {e810, "cq", method(objectCQ, 1).swallow, unix.EBUSY, ""},
 
-		"a bnxt_re CQ deeper than its ring": {thor2, "cq", createCQ.set(attrCQEntries, 0, uint32(1000)), unix.EFAULT, "not all host memory"},
+		"a bnxt_re CQ deeper than its ring": {thor2, "cq", createCQ.set(attrCQEntries, 0, uint32(1000)), unix.EFAULT, "no access rights"},
 		"too many send slots":               {thor2, "rc", createQP.set(attrUHWIn, 32, huge), unix.EINVAL, ""},
 		"another's toggle page":             {thor2, "cq", method(driverNS+2, driverNS).set(driverNS+2, 0, uint32(999)), unix.EINVAL, ""},
 		"queues sized by the application": {thor2, "rc", createQP.edit(func(s *session) {

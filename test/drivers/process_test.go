@@ -74,7 +74,7 @@ func (p *process) Pin(runs []pin.Run, start, length uint64, _ bool) ([]pin.Run, 
 			return append(runs, pin.Run{Store: p, Offset: offset, Length: length, Addr: reflect.ValueOf(p.arena[offset:]).Pointer()}), nil
 		}
 	}
-	return runs, unix.EFAULT
+	return runs, pin.Inaccessible
 }
 
 func (p *process) Unpin(offset, length uint64) {

@@ -94,7 +94,7 @@ func (su setup) run(t *testing.T, cases ...string) outcome {
 	}
 	defer s.host.memory.Close()
 	s.sandbox = rdmaproxy.NewSandbox(rdmaproxy.Config{
-		Pin: pin.Config{HostMemory: 1 << 40, Limit: pin.Limit{Bytes: su.budget}}, Drivers: su.options,
+		Pin: pin.Config{HostMemory: 1 << 40, Limit: pin.Limit{Bytes: su.budget}}, Drivers: su.options, HasGPU: true,
 		Warn: func(line string) { s.log = append(s.log, line) },
 	})
 	s.container = s.sandbox.NewContainer(rdmaproxy.ContainerConfig{ID: "test"})

@@ -56,7 +56,9 @@ func (p *Proxy) Open(host Host, grant Grant, notify func()) (*Channel, error) {
 
 // Close destroys the channel and its ids. No other call may run or follow.
 func (c *Channel) Close() {
+	c.proxy.calls <- struct{}{}
 	c.host.Close()
+	<-c.proxy.calls
 	for _, e := range c.held {
 		c.settle(e)
 	}

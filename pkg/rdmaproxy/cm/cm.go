@@ -88,6 +88,9 @@ type Proxy struct {
 
 	channels, ids, groups, events, backlog quota
 
+	// calls holds a token for each host call in flight, which keeps a thread.
+	calls chan struct{}
+
 	refusals    atomic.Uint64
 	lastChannel atomic.Uint64
 	log         ratelog.Logger
@@ -101,7 +104,7 @@ type Proxy struct {
 
 // New returns the proxy for a sandbox.
 func New(conf Config) *Proxy {
-	p := &Proxy{observe: conf.Observe, affordable: conf.Affordable, numbers: make(map[uint32]struct{})}
+	p := &Proxy{observe: conf.Observe, affordable: conf.Affordable, numbers: make(map[uint32]struct{}), calls: make(chan struct{}, maxHostCalls)}
 	p.channels.limit = cmp.Or(conf.Limits.Channels, 8192)
 	p.ids.limit = cmp.Or(conf.Limits.IDs, 65536)
 	p.groups.limit = cmp.Or(conf.Limits.Groups, 4096)
@@ -109,6 +112,8 @@ func New(conf Config) *Proxy {
 	p.backlog.limit = cmp.Or(conf.Limits.Backlog, 262144)
 	return p
 }
+
+const maxHostCalls = 64
 
 // memoryPerID is several times what an id takes of the Sentry's heap.
 const memoryPerID = 8 << 10

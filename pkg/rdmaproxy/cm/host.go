@@ -35,7 +35,9 @@ func (fd HostFD) Close() {
 
 // do sends r on the channel's host file.
 func (c *Channel) do(r HostRequest) error {
+	c.proxy.calls <- struct{}{}
 	err := c.host.Do(r)
+	<-c.proxy.calls
 	if r.Op != abi.OpGetEvent && errors.Is(err, unix.EAGAIN) {
 		// Callers would wait for the file to become writable, which it never does.
 		return unix.EBUSY

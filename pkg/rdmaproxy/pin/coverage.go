@@ -87,26 +87,36 @@ func (n *node) child(i uint64) *node {
 
 // footprint measures the distinct memory behind a multiset of runs.
 type footprint struct {
-	stores map[Store]*coverage
+	stores map[pageNames]*coverage
 	bytes  uint64
 }
 
-func (f *footprint) update(runs []Run, delta int32) {
+// pageNames is a space in which an offset always means the same page.
+type pageNames struct {
+	store Store
+	owner *Region
+}
+
+// update adds or removes runs. Those of host files are shared with no other owner.
+func (f *footprint) update(runs []Run, owner *Region, delta int32) {
 	for _, run := range runs {
-		c := f.stores[run.Store]
+		names := pageNames{store: run.Store}
+		if kindOf(run.Store).hostFile() {
+			names.owner = owner
+		}
+		c := f.stores[names]
 		if c == nil {
 			if f.stores == nil {
-				f.stores = make(map[Store]*coverage)
+				f.stores = make(map[pageNames]*coverage)
 			}
 			c = new(coverage)
-			f.stores[run.Store] = c
+			f.stores[names] = c
 		}
-		held := run.held()
-		f.bytes -= c.pages() * pageSize
+		held, before := run.held(), c.pages()
 		c.update(held.Offset/pageSize, (held.Offset+held.Length)/pageSize, delta)
-		f.bytes += c.pages() * pageSize
+		f.bytes += (c.pages() - before) * pageSize
 		if c.pages() == 0 {
-			delete(f.stores, run.Store)
+			delete(f.stores, names)
 		}
 	}
 }

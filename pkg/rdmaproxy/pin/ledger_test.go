@@ -92,45 +92,32 @@ func TestOversizedRegionIsRefusedUntouchedAndInSteps(t *testing.T) {
 	assert.Equal(t, uint64(stepSize), s.longestStep)
 }
 
-func TestRoom(t *testing.T) {
-	left := uint64(roomMargin + 5*mib)
-	a := NewLedger(Config{MemoryLimit: 1 << 30, Room: func(uint64) uint64 { return left }}).NewAccount(0, Limit{})
-	memory := newStore(t, 16*mib)
-	s := newSpace().mmap(0, memory, 0, 16*mib)
-
-	requireRefusal(t, ReasonRoom, a, s, 0, 8*mib)
-	assert.Zero(t, memory.resident())
-
-	for at := uint64(0); at < 4*mib; at += pageSize {
-		memory.memory[at] = 1
-	}
-	r := mustPin(t, a, s, 0, 8*mib)
-	assert.InDelta(t, 4*mib, a.ledger.room.pending.Load(), mib/8, "only untouched pages take room")
-	r.Release()
-
-	memory.isFile = true
-	requireRefusal(t, ReasonRoom, a, s, 0, 8*mib)
-
-	memory.isFile, s.shared, s.longestStep = false, true, 0
-	requireRefusal(t, ReasonRoom, a, s, 0, 8*mib)
-	assert.Zero(t, s.longestStep, "nothing may be copied for a refused region")
-	assert.Zero(t, a.ledger.room.pending.Load())
+func TestPeakLeavesOutWhatTheHostRefused(t *testing.T) {
+	a, s := newAccount(Config{}), newSpace().mmap(0, newStore(t, 2*mib), 0, 2*mib)
+	refused, granted := mustPin(t, a, s, 0, mib), mustPin(t, a, s, mib, pageSize)
+	granted.Settle()
+	refused.Release()
+	granted.Release()
+	assert.Equal(t, pageSize, a.Usage().Peak)
 }
 
-func TestRegistrationWaitsForARivalsRoom(t *testing.T) {
-	var rival *Region
-	measured := 0
-	a := NewLedger(Config{MemoryLimit: 1 << 30, Room: func(uint64) uint64 {
-		if measured++; rival != nil && measured == 4 {
-			rival.Settle()
-		}
-		return roomMargin + 3*mib
-	}}).NewAccount(0, Limit{})
-	s := newSpace().mmap(0, newStore(t, 4*mib), 0, 4*mib)
-	rival = mustPin(t, a, s, 0, 2*mib)
-	defer rival.Release()
-	mustPin(t, a, s, 2*mib, 2*mib).Release()
-	assert.GreaterOrEqual(t, measured, 4)
+func TestEachRegistrationPaysForAHostFile(t *testing.T) {
+	a, file := newAccount(Config{Limit: Limit{Bytes: 2 * mib}}), newStore(t, mib)
+	file.kind = TmpfsFile
+	s := newSpace().mmap(0, file, 0, mib)
+	for range 2 {
+		defer mustPin(t, a, s, 0, mib).Release()
+	}
+	requireRefusal(t, ReasonSandbox, a, s, 0, 1)
+}
+
+func TestHostFilesAreBounded(t *testing.T) {
+	a, s := newAccount(Config{}), newSpace()
+	for i := range uint64(maxFiles + 1) {
+		s.mmap(i*pageSize, &store{kind: TmpfsFile, refs: make(map[uint64]int)}, 0, pageSize)
+	}
+	defer mustPin(t, a, s, 0, maxFiles*pageSize).Release()
+	requireRefusal(t, ReasonScatter, a, s, maxFiles*pageSize, 1)
 }
 
 func TestMappedPages(t *testing.T) {

@@ -14,41 +14,84 @@ type reservation struct {
 }
 
 // mapRuns maps runs side by side at addr, with an inaccessible page after them.
-func mapRuns(runs []Run, length uint64, writable bool) (res reservation, addr uintptr, err error) {
-	// A huge page is mapped as one only where address and offset agree.
-	alignment, phase, at := pageSize, uint64(0), uint64(0)
-	for _, run := range runs {
-		if run.HugePage != 0 && run.Length >= run.HugePage {
-			alignment, phase = run.HugePage, (run.Offset-at)%run.HugePage
-			break
-		}
-		at += run.Length
-	}
-	res.length = length + alignment
+// ownWritable leaves the sandbox's own memory writable in any case.
+func mapRuns(runs []Run, length uint64, writable, ownWritable bool) (res reservation, addr uintptr, err error) {
+	alignment, phase, slack := layOut(runs)
+	res.length = length + alignment + 2*slack
 	var errno unix.Errno
 	res.addr, _, errno = unix.Syscall6(unix.SYS_MMAP, 0, uintptr(res.length), unix.PROT_NONE,
 		unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE, ^uintptr(0), 0)
 	if errno != 0 {
 		return reservation{}, 0, errno
 	}
-	addr = res.addr + uintptr((phase-uint64(res.addr))%alignment)
+	addr = res.addr + uintptr(slack)
+	addr += uintptr((phase - uint64(addr)) % alignment)
 	next := addr
-	for _, run := range runs {
-		// An old size of zero duplicates a shared mapping, with its huge page advice.
-		_, _, errno = unix.Syscall6(unix.SYS_MREMAP, run.Addr, 0, uintptr(run.Length), unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED, next, 0)
-		if errno != 0 {
+	for i, run := range runs {
+		if file, ok := run.Store.(FileStore); ok {
+			err = mapFile(file, run, next, writable, i == 0, i == len(runs)-1)
+		} else {
+			err = duplicate(run, next, writable || ownWritable)
+		}
+		if err != nil {
 			res.unmap()
-			return reservation{}, 0, errno
+			return reservation{}, 0, err
 		}
 		next += uintptr(run.Length)
 	}
-	if !writable {
-		if _, _, errno = unix.Syscall(unix.SYS_MPROTECT, addr, uintptr(length), unix.PROT_READ); errno != 0 {
-			res.unmap()
-			return reservation{}, 0, errno
+	return res, addr, nil
+}
+
+// layOut returns where a mirror should start: a huge page is mapped as one only
+// where address and offset agree. slack is how far hugetlbfs may stick out.
+func layOut(runs []Run) (alignment, phase, slack uint64) {
+	alignment = pageSize
+	var at uint64
+	for _, run := range runs {
+		must := kindOf(run.Store) == HugeTLBFile && run.HugePage > slack
+		if must || (alignment == pageSize && run.HugePage != 0 && run.Length >= run.HugePage) {
+			alignment, phase = run.HugePage, (run.Offset-at)%run.HugePage
+		}
+		if must {
+			slack = run.HugePage
+		}
+		at += run.Length
+	}
+	return alignment, phase, slack
+}
+
+func duplicate(run Run, at uintptr, writable bool) error {
+	// An old size of zero duplicates a shared mapping, with its huge page advice.
+	_, _, errno := unix.Syscall6(unix.SYS_MREMAP, run.Addr, 0, uintptr(run.Length), unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED, at, 0)
+	if errno == 0 && !writable {
+		_, _, errno = unix.Syscall(unix.SYS_MPROTECT, at, uintptr(run.Length), unix.PROT_READ)
+	}
+	if errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+func mapFile(file FileStore, run Run, at uintptr, writable, first, last bool) error {
+	if file.Kind() == HugeTLBFile {
+		// The host maps only whole pages, which must not cover a neighbour.
+		held := run.held()
+		head := run.Offset - held.Offset
+		tail := held.Length - head - run.Length
+		if run, at = held, at-uintptr(head); (head != 0 && !first) || (tail != 0 && !last) || uint64(at)%run.HugePage != 0 {
+			return Fault("joins part of a hugetlbfs page to other memory")
 		}
 	}
-	return res, addr, nil
+	protection := unix.PROT_READ
+	if writable {
+		protection |= unix.PROT_WRITE
+	}
+	_, _, errno := unix.Syscall6(unix.SYS_MMAP, at, uintptr(run.Length), uintptr(protection),
+		unix.MAP_SHARED|unix.MAP_FIXED, uintptr(file.FD()), uintptr(run.Offset))
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }
 
 func (r reservation) unmap() {

@@ -1,13 +1,15 @@
 package pin
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
 	"sync"
 )
 
 const (
 	defaultMaxMapCount = 65530
+	// sentryMappings is how many mappings the Sentry is always left, at most.
+	sentryMappings = 16384
 
 	// A mirror of at least this size is worth keeping for its page tables.
 	minCachedSize = 1 << 20
@@ -23,6 +25,8 @@ type Mirror struct {
 	pool *mirrors
 	view *view
 	addr uint64
+	// brief is its part of mirrors.brief.
+	brief int
 }
 
 // view is a mapping of runs. It maps store offsets and not pages, so the host
@@ -40,49 +44,77 @@ type view struct {
 // mirrors rations the Sentry's host mappings, and keeps recent views, since
 // filling a view's page tables costs more than the rest of a registration.
 type mirrors struct {
-	maxMappings    int
-	alwaysWritable bool
+	// maxMappings is the limit for mappings that may last, and maxBrief that for a
+	// mirror that ends with its registration's host call.
+	maxMappings, maxBrief int
+	alwaysWritable        bool
+	// turn is held by the first in line for mappings.
+	turn permits
 
 	mu       sync.Mutex
 	mappings int     // guarded by mu
 	idle     []*view // guarded by mu; oldest first
+	// brief is the part of mappings that is about to come back. Guarded by mu.
+	brief int
+	// awaited is how many the first in line needs. Guarded by mu.
+	awaited int
 }
 
 func (m *mirrors) init(maxMapCount int) {
 	if maxMapCount == 0 {
 		maxMapCount = defaultMaxMapCount
 	}
-	m.maxMappings = maxMapCount / 2
+	m.maxMappings, m.maxBrief = maxMapCount/2, max(maxMapCount/2, maxMapCount-sentryMappings)
+	m.turn = newPermits(1)
 }
 
 // Mirror lays out a region for a host that pins exactly the region's length.
+// It may wait for other such mirrors to be closed.
 func (r *Region) Mirror() (Mirror, error) {
-	pool := &r.account.ledger.mirrors
-	standing := len(r.runs) == 1 && r.Writable
+	l := r.account.ledger
+	pool := &l.mirrors
+	standing := len(r.runs) == 1 && r.Writable && r.runs[0].Addr != 0
 	if standing && r.span < minCachedSize {
 		return r.mirrorAt(r.runs[0].Addr, nil), nil
 	}
-	v := pool.takeIdle(r)
+	v, brief := pool.takeIdle(r), 0
 	filled := v != nil
 	switch {
 	case filled:
+		brief = v.mappings()
 	case standing:
 		v = &view{runs: r.runs, writable: true, addr: r.runs[0].Addr, length: r.span}
 	default:
-		var err error
-		if v, err = pool.stitch(r); err != nil {
+		brief = stitchedMappings(r.runs)
+		err := pool.await(brief, r.waiter)
+		if err != nil {
+			return Mirror{}, err
+		}
+		if v, err = r.stitch(); err != nil {
+			pool.endBrief(brief)
 			return Mirror{}, err
 		}
 	}
 	v.reusable = r.span >= minCachedSize && !slices.ContainsFunc(r.runs, func(run Run) bool { return !run.Store.Anonymous() })
-	v.prefault(filled)
-	return r.mirrorAt(v.addr, v), nil
+	m := r.mirrorAt(v.addr, v)
+	m.brief = brief
+	if r.span >= minCachedSize {
+		if err := l.Slow(r.waiter, func() { v.prefault(filled, l.prefaulters) }); err != nil {
+			m.Close()
+			return Mirror{}, err
+		}
+	}
+	return m, nil
 }
 
 // GuardedMirror lays out a region for a host that works out the length itself.
-// No other open mirror has its address, and the page after it faults.
+// No other open mirror has its address, and the page after those that it is
+// charged for faults.
 func (r *Region) GuardedMirror() (Mirror, error) {
-	v, err := r.account.ledger.mirrors.stitch(r)
+	if err := r.account.ledger.mirrors.take(stitchedMappings(r.runs)); err != nil {
+		return Mirror{}, err
+	}
+	v, err := r.stitch()
 	if err != nil {
 		return Mirror{}, err
 	}
@@ -105,16 +137,20 @@ func (m Mirror) Close() {
 	default:
 		m.pool.discard(m.view)
 	}
+	if m.brief != 0 {
+		m.pool.endBrief(m.brief)
+	}
 }
 
-func (m *mirrors) stitch(r *Region) (*view, error) {
-	v := &view{runs: r.runs, writable: r.Writable, length: r.span}
-	if err := m.take(stitchedMappings(r.runs)); err != nil {
-		return nil, err
-	}
-	var err error
-	if v.reservation, v.addr, err = mapRuns(r.runs, r.span, r.Writable || m.alwaysWritable); err != nil {
-		m.give(stitchedMappings(r.runs))
+// stitch uses the mappings that the caller has taken, or gives them back.
+func (r *Region) stitch() (*view, error) {
+	l, v := r.account.ledger, &view{runs: r.runs, writable: r.Writable, length: r.span}
+	var failure error
+	err := l.Slow(r.waiter, func() {
+		v.reservation, v.addr, failure = mapRuns(r.runs, r.span, r.Writable, l.mirrors.alwaysWritable)
+	})
+	if err = cmp.Or(err, failure); err != nil {
+		l.mirrors.give(stitchedMappings(r.runs))
 		return nil, err
 	}
 	return v, nil
@@ -139,35 +175,6 @@ func (m *mirrors) discard(views ...*view) {
 	}
 }
 
-func (m *mirrors) take(n int) error {
-	inUse, ok := m.tryTake(n)
-	if !ok {
-		m.dropIdle()
-		inUse, ok = m.tryTake(n)
-	}
-	if !ok {
-		return &LimitError{ReasonScatter, fmt.Sprintf(
-			"needs %d host mappings, and %d of %d (half of vm.max_map_count) are in use", n, inUse, m.maxMappings)}
-	}
-	return nil
-}
-
-func (m *mirrors) tryTake(n int) (inUse int, ok bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.mappings+n > m.maxMappings {
-		return m.mappings, false
-	}
-	m.mappings += n
-	return m.mappings, true
-}
-
-func (m *mirrors) give(n int) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.mappings -= n
-}
-
 func (m *mirrors) takeIdle(r *Region) *view {
 	if r.span < minCachedSize {
 		return nil
@@ -177,6 +184,7 @@ func (m *mirrors) takeIdle(r *Region) *view {
 	for i, v := range slices.Backward(m.idle) {
 		if v.writable == r.Writable && slices.Equal(v.runs, r.runs) {
 			m.idle = slices.Delete(m.idle, i, i+1)
+			m.brief += v.mappings()
 			return v
 		}
 	}
@@ -214,9 +222,3 @@ func (m *mirrors) dropIdle() {
 
 // Trim unmaps the mirrors that are kept for reuse.
 func (l *Ledger) Trim() { l.mirrors.dropIdle() }
-
-// TakeMapping counts one host mapping that is not a mirror against the same limit.
-func (l *Ledger) TakeMapping() error { return l.mirrors.take(1) }
-
-// GiveMapping undoes TakeMapping.
-func (l *Ledger) GiveMapping() { l.mirrors.give(1) }

@@ -116,14 +116,36 @@ func TestKeptMirrorsCannotGoStale(t *testing.T) {
 
 func TestMirrorsOfHostFilesAreNotKept(t *testing.T) {
 	a, file := newAccount(Config{}), newStore(t, 2*mib)
-	file.isFile = true
-	r, err := a.Pin(newSpace().mmap(0, file, 0, 2*mib), Request{Length: 2 * mib})
+	file.kind = DiskFile
+	scribble(file, 3)
+	s := newSpace().mmap(0, file, 0, 2*mib)
+	r, err := a.Pin(s, Request{Length: 2 * mib})
 	require.NoError(t, err)
 	defer r.Release()
 	m, err := r.Mirror()
 	require.NoError(t, err)
+	requireShows(t, m, s, 0, 2*mib)
 	m.Close()
 	assert.Zero(t, a.ledger.mirrors.mappings)
+}
+
+func TestMirrorWaitsForMappingsThatAreAboutToComeBack(t *testing.T) {
+	a, memory, s := newAccount(Config{MaxMapCount: 100}), newStore(t, mib), &waitingSpace{space: newSpace()}
+	for i := range uint64(40) {
+		s.mmap(i*pageSize, memory, 2*i*pageSize, pageSize)
+	}
+	r := mustPin(t, a, s, 0, 40*pageSize)
+	defer r.Release()
+	first, err := r.Mirror()
+	require.NoError(t, err)
+	s.onWait = func() error {
+		first.Close()
+		return nil
+	}
+	second, err := r.Mirror()
+	require.NoError(t, err)
+	second.Close()
+	assert.Equal(t, 1, s.waits)
 }
 
 func TestScatteredRegionIsRefused(t *testing.T) {

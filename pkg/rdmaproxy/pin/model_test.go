@@ -114,6 +114,7 @@ func runModel(t *testing.T, random *rand.Rand, outcomes map[string]int) {
 			require.Equal(t, want, outcomeOf(err))
 			outcomes[want]++
 			if err == nil {
+				next.region.Settle()
 				live = append(live, next)
 			}
 		}

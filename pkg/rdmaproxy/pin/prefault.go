@@ -11,7 +11,8 @@ import (
 const (
 	// prefaultChunk is one worker's turn.
 	prefaultChunk = 8 << 20
-	// maxPrefaulters is where more threads stop paying on most machines.
+	// maxPrefaulters is where more threads stop paying on most machines. A
+	// sandbox has so many helpers in all.
 	maxPrefaulters   = 8
 	residencySamples = 4
 )
@@ -19,10 +20,7 @@ const (
 // prefault fills a view's page tables on several threads, where the host's pin
 // would take one fault for each page on one. It only saves time: what it leaves
 // out, the host faults in or reports.
-func (v *view) prefault(filled bool) {
-	if v.length < minCachedSize {
-		return
-	}
+func (v *view) prefault(filled bool, spare permits) {
 	// A view that was filled before has mostly kept all of its pages, or none.
 	if filled && v.looksResident(1) {
 		return
@@ -43,7 +41,12 @@ func (v *view) prefault(filled bool) {
 	}
 	var helpers sync.WaitGroup
 	for range min(runtime.GOMAXPROCS(0), maxPrefaulters, int(v.length/prefaultChunk)) - 1 {
-		helpers.Go(work)
+		if spare.try() {
+			helpers.Go(func() {
+				defer spare.give()
+				work()
+			})
+		}
 	}
 	work()
 	helpers.Wait()

@@ -1,17 +1,11 @@
 package pin
 
 import (
-	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
-
-// stepSize bounds how long Source.Pin holds the address space's lock, which a
-// doorbell needs too, and how much a racing fork can make it copy unchecked.
-const stepSize = 16 << 20
 
 // Purpose says what pinned pages are for.
 type Purpose uint8
@@ -35,6 +29,9 @@ type Request struct {
 	Start, Length uint64
 	Writable      bool
 	Purpose       Purpose
+	// Impatient says that the caller has a region that is not settled yet. Rivals
+	// may be waiting for that, so it must not wait for them.
+	Impatient bool
 	// Access and Device only describe the region in statistics.
 	Access uint32
 	Device string
@@ -50,16 +47,21 @@ type Region struct {
 	// span is the length in whole pages.
 	span uint64
 	runs []Run
-	// reserved is the room that is set aside until Settle.
-	reserved uint64
+	// waiter is the caller of Pin, and claim its room, until Settle.
+	waiter Waiter
+	claim  *claim
 
-	charged      bool    // guarded by Ledger.mu
+	charged bool // guarded by Ledger.mu
+	// unsettled is what the region has added to the sandbox's and the container's
+	// pinned bytes, until Settle. Guarded by Ledger.mu.
+	unsettled    [2]uint64
+	settled      bool    // guarded by Ledger.mu
 	older, newer *Region // guarded by Ledger.mu
 }
 
 // Pin pins a range and charges it. It fails as Linux does, with an errno, or
-// with a *LimitError. It touches only pages that must be copied, and sets room
-// aside for the rest.
+// with a *LimitError, or with the error of a Waiter. It touches only pages that
+// must be copied, and sets room aside for the rest.
 func (a *Account) Pin(src Source, req Request) (*Region, error) {
 	end := req.Start + req.Length
 	if end < req.Start || roundUp(end, pageSize) < end {
@@ -69,20 +71,18 @@ func (a *Account) Pin(src Source, req Request) (*Region, error) {
 	if memlock == 0 && req.Purpose != ForGPU {
 		return nil, unix.EPERM
 	}
-	r := &Region{Request: req, account: a, created: time.Now()}
+	r := &Region{Request: req, account: a, created: time.Now(), waiter: WaiterOf(src)}
 	r.span = roundUp(end, pageSize) - r.firstPage()
 	if r.span == 0 || r.span/pageSize > math.MaxUint32 {
 		return nil, unix.EINVAL
 	}
+	a.ledger.room.follow(r.span)
 	budget, err := a.open(r, src, memlock)
 	if err != nil {
 		return nil, err
 	}
 	if err = r.gather(src, budget); err == nil {
 		err = a.charge(r)
-	}
-	if err == nil {
-		r.reserved, err = a.ledger.room.reserveFor(r.runs, r.span)
 	}
 	if err != nil {
 		r.Release()
@@ -91,74 +91,26 @@ func (a *Account) Pin(src Source, req Request) (*Region, error) {
 	return r, nil
 }
 
-// gather takes references on the region's pages. Only then is it known which of
-// them are charged already.
-func (r *Region) gather(src Source, budget uint64) error {
-	room := &r.account.ledger.room
-	first := r.firstPage()
-	// Copies are made at once, and are always new pages, so they are checked first.
-	if copies := src.CopySize(first, r.span); copies > 0 {
-		if r.span > budget {
-			copies = r.span
-		}
-		if err := r.account.admit(copies); err != nil {
-			return err
-		}
-		if err := room.reserve(copies); err != nil {
-			return err
-		}
-		room.release(copies)
-	}
-	for at, end := first, first+r.span; at < end; {
-		if at-first > budget {
-			// The rest cannot fit, and might take very long to walk.
-			if err := r.account.admit(r.span); err != nil {
-				return err
-			}
-		}
-		length := min(stepSize-at%stepSize, end-at)
-		if err := r.gatherStep(src, at, length); err != nil {
-			return err
-		}
-		if len(r.runs) > maxRuns {
-			return &LimitError{ReasonScatter, fmt.Sprintf("the range lies in more than %d pieces", maxRuns)}
-		}
-		at += length
-	}
-	if cap(r.runs) > 2*len(r.runs) {
-		r.runs = slices.Clone(r.runs)
-	}
-	return nil
-}
-
-func (r *Region) gatherStep(src Source, start, length uint64) (err error) {
-	if copies := src.CopySize(start, length); copies > 0 {
-		room := &r.account.ledger.room
-		if err := room.reserve(copies); err != nil {
-			return err
-		}
-		defer room.release(copies)
-	}
-	known := len(r.runs)
-	r.runs, err = src.Pin(r.runs, start, length, r.Writable)
-	r.runs = coalesce(r.runs, known)
-	return err
-}
-
 // Runs returns the region's pages, in order.
 func (r *Region) Runs() []Run { return r.runs }
 
-// Settle says that the host has touched the pages, or never will, so that they
-// need no more room set aside.
+// Settle says that the host has pinned the pages, so that they need no more room
+// set aside, and count towards the peak.
 func (r *Region) Settle() {
-	r.account.ledger.room.release(r.reserved)
-	r.reserved = 0
+	if r.claim != nil {
+		r.account.settle(r)
+		r.account.ledger.room.leave(r.claim)
+		r.claim, r.waiter = nil, plainWaiter{}
+	}
 }
 
 // Release refunds the region and lets the allocator have its pages. The host
 // must be unable to reach them.
 func (r *Region) Release() {
-	r.Settle()
+	if r.claim != nil {
+		r.account.ledger.room.leave(r.claim)
+		r.claim = nil
+	}
 	r.account.refund(r)
 	unpin(r.runs)
 }

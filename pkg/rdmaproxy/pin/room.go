@@ -1,93 +1,278 @@
 package pin
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 )
 
 const (
-	// roomMargin is left to the Sentry, and covers one step of unchecked copying.
-	roomMargin = stepSize
+	// roomMargin is left to the Sentry. Resident memory may dip into it, down to
+	// lastMargin, for an overhead of at most smallOverhead.
+	roomMargin    = 16 << 20
+	lastMargin    = 4 << 20
+	smallOverhead = 64 << 10
 	// Page tables and the host's lists take about this fraction of a region.
 	overheadDivisor = 128
 
-	// A refusal that only other registrations' reservations cause waits for them.
-	rivalPatience = 5 * time.Second
-	rivalPoll     = 5 * time.Millisecond
+	// Limits are read again after this much time, or this many bytes asked for.
+	limitsMaxAge   = 100 * time.Millisecond
+	limitsMaxBytes = 4 << 20
+
+	// A wait looks again after firstPoll, and then less often.
+	firstPoll, slowestPoll = 2 * time.Millisecond, 100 * time.Millisecond
+	// releasePatience bounds a wait for freed pages, which may never stop coming.
+	releasePatience = 500 * time.Millisecond
+	// rivalPatience bounds a wait for a rival that is stuck in the host.
+	rivalPatience = time.Minute
 )
 
-// room keeps registrations from touching more memory than the sandbox has left.
+// Gauge measures what the sandbox can still commit without being killed or
+// throttled. Its methods do not wait.
+type Gauge interface {
+	// Refresh reads the limits again. It may call Ledger.SetMemoryLimit.
+	Refresh()
+	// Room returns that amount, given that pinnedCache bytes of the page cache
+	// cannot be reclaimed, and names the limit that sets it. It may stop counting
+	// once it has found need.
+	Room(need, pinnedCache uint64) (bytes uint64, limit string)
+	// Releasing reports whether freed pages are still on their way to the host.
+	Releasing() bool
+}
+
+// funcGauge serves Config.Room.
+type funcGauge func(need uint64) uint64
+
+func (funcGauge) Refresh()        {}
+func (funcGauge) Releasing() bool { return false }
+
+func (f funcGauge) Room(need, _ uint64) (uint64, string) {
+	if f == nil {
+		return Unlimited, ""
+	}
+	return f(need), "the sandbox's memory limit"
+}
+
+// claim is room for memory that is about to be committed.
+type claim struct {
+	runs []Run
+	// copies is memory that no run names yet.
+	copies, overhead uint64
+	admitted         bool // guarded by room.mu
+}
+
+// room admits each commit before it happens.
+//
+// Claims stand in order of arrival. One is admitted if it fits together with
+// those ahead of it and those admitted, so none can be starved. Each stands in
+// line before it measures, so of two rivals at least one counts the other.
 type room struct {
-	measure func(need uint64) uint64
-	// pending is set aside for pages that are about to be touched.
-	pending atomic.Uint64
+	gauge Gauge
+	// cache is how much of the page cache is pinned.
+	cache atomic.Uint64
+	// unread is how much was asked for since the limits were read, at readAt.
+	unread atomic.Uint64
+	readAt atomic.Int64
+	epoch  time.Time
+
+	mu   sync.Mutex
+	line []*claim // guarded by mu
+	// named and unnamed add up what the line would cost if no page were resident.
+	named   footprint // guarded by mu
+	unnamed uint64    // guarded by mu
 }
 
-// reserveFor sets room aside for the host's pinning runs, and returns how much.
-func (r *room) reserveFor(runs []Run, span uint64) (uint64, error) {
-	if r.measure == nil {
-		return 0, nil
+// follow keeps the limits fresh enough for a request of this size.
+func (r *room) follow(bytes uint64) {
+	if r.unread.Add(bytes) >= limitsMaxBytes || time.Since(r.epoch) > time.Duration(r.readAt.Load())+limitsMaxAge {
+		r.refresh()
 	}
-	overhead := span / overheadDivisor
+}
+
+func (r *room) refresh() {
+	r.gauge.Refresh()
+	r.unread.Store(0)
+	r.readAt.Store(int64(time.Since(r.epoch)))
+}
+
+// join puts a claim in line. It takes the place of old, if that is still there.
+// It returns the most that the line can cost.
+func (r *room) join(c, old *claim) (worst uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if i := slices.Index(r.line, old); i >= 0 {
+		r.countLocked(old, -1)
+		r.line[i] = c
+	} else {
+		r.line = append(r.line, c)
+	}
+	r.countLocked(c, 1)
+	return r.named.bytes + r.unnamed
+}
+
+// leave ends a claim, which may be nil or have left already.
+func (r *room) leave(c *claim) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if i := slices.Index(r.line, c); i >= 0 {
+		r.line = slices.Delete(r.line, i, i+1)
+		r.countLocked(c, -1)
+	}
+}
+
+func (r *room) countLocked(c *claim, delta int32) {
+	r.named.update(c.runs, nil, delta)
+	r.unnamed += uint64(int64(delta) * int64(c.copies+c.overhead))
+}
+
+// admit returns once c has its room, in the place of old. After an error neither
+// is in line. A caller that rivals may be waiting for is not patient.
+func (l *Ledger) admit(c, old *claim, w Waiter, patient bool) (err error) {
+	r := &l.room
 	// Asking which pages are resident is slow, and matters only when room is short.
-	worst := overhead
-	for _, run := range runs {
-		worst += run.held().Length
+	worst := r.join(c, old) + roomMargin
+	if left, _ := r.gauge.Room(worst, r.cache.Load()); left < worst {
+		if err := l.awaitRoom(c, w, patient); err != nil {
+			r.leave(c)
+			return err
+		}
 	}
-	if _, _, ok := r.try(worst); ok {
-		return worst, nil
-	}
-	need := overhead
-	for _, run := range runs {
-		need += untouched(run)
-	}
-	if err := r.reserve(need); err != nil {
-		return 0, err
-	}
-	return need, nil
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c.admitted = true
+	return nil
 }
 
-func (r *room) reserve(need uint64) error {
-	if r.measure == nil {
-		return nil
+func (l *Ledger) awaitRoom(c *claim, w Waiter, patient bool) error {
+	r, start := &l.room, time.Now()
+	for poll := firstPoll; ; poll = min(2*poll, slowestPoll) {
+		var short *shortage
+		if look := func() { short = r.examine(c) }; !patient {
+			look()
+		} else if err := l.Slow(w, look); err != nil {
+			return err
+		}
+		switch waited := time.Since(start); {
+		case short == nil:
+			return nil
+		case short.rivalsOnly && patient && waited < rivalPatience:
+			if err := pause(w, poll); err != nil {
+				return err
+			}
+		case short.releasing && waited < releasePatience:
+			// It may never fit, so it must not hold up others.
+			r.leave(c)
+			if err := pause(w, poll); err != nil {
+				return err
+			}
+			r.join(c, nil)
+		default:
+			return short.refusal()
+		}
 	}
-	for waited := time.Duration(0); ; waited += rivalPoll {
-		left, rivals, ok := r.try(need)
-		if ok {
+}
+
+// shortage says why a claim does not fit now.
+type shortage struct {
+	need, left, held uint64
+	limit            string
+	// rivalsOnly says that it would fit by itself.
+	rivalsOnly, releasing bool
+}
+
+func (s *shortage) refusal() error {
+	return &LimitError{ReasonRoom, fmt.Sprintf("needs %v of memory that is not in use yet; %v is left below %s, of which %v is held back",
+		Size(s.need), Size(s.left), s.limit, Size(s.held))}
+}
+
+// examine returns nil if c fits. It counts the pages that are absent at this
+// moment, so a page that rivals share or have touched by now counts once.
+func (r *room) examine(c *claim) *shortage {
+	r.refresh()
+	releasing := r.gauge.Releasing()
+	if c.overhead <= smallOverhead && cost(c) == c.overhead {
+		left, limit := r.gauge.Room(c.overhead+lastMargin, r.cache.Load())
+		if left >= c.overhead+lastMargin {
 			return nil
 		}
-		if left < need+roomMargin || waited >= rivalPatience {
-			return &LimitError{ReasonRoom, fmt.Sprintf(
-				"needs %v of memory that is not in use yet; %v is left below the sandbox's memory limit, of which %v is held back",
-				Size(need), Size(left), Size(rivals+roomMargin))}
+		return &shortage{need: c.overhead, left: left, held: lastMargin, limit: limit, releasing: releasing}
+	}
+
+	// A page that a rival touches meanwhile is counted twice for admission, and
+	// not at all for refusal.
+	rivals := r.rivalsOf(c)
+	together := cost(append(rivals, c)...) + roomMargin
+	left, limit := r.gauge.Room(together, r.cache.Load())
+	if left >= together {
+		return nil
+	}
+	need, lent := cost(c), uint64(0)
+	for _, rival := range rivals {
+		if r.isAdmitted(rival) {
+			lent += rival.overhead
 		}
-		time.Sleep(rivalPoll)
 	}
+	short := &shortage{need: need, left: left, held: roomMargin, limit: limit, releasing: releasing}
+	if short.rivalsOnly = left+lent >= need+roomMargin; short.rivalsOnly {
+		short.held = together - min(together, need)
+	}
+	return short
 }
 
-func (r *room) try(need uint64) (left, rivals uint64, ok bool) {
-	// Reserving before measuring means that of two rivals, one sees the other.
-	pending := r.pending.Add(need)
-	left = r.measure(pending + roomMargin)
-	if ok = left >= pending+roomMargin; !ok {
-		r.release(need)
-	}
-	return left, pending - need, ok
+func (r *room) isAdmitted(c *claim) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return c.admitted
 }
 
-func (r *room) release(bytes uint64) {
-	if r.measure != nil {
-		r.pending.Add(-bytes)
+func (r *room) rivalsOf(c *claim) (rivals []*claim) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	ahead := true
+	for _, other := range r.line {
+		if other == c {
+			ahead = false
+		} else if ahead || other.admitted {
+			rivals = append(rivals, other)
+		}
 	}
+	return rivals
 }
 
-// untouched returns how much room pinning a run takes.
-func untouched(run Run) uint64 {
-	held := run.held()
-	if !run.Store.Anonymous() {
-		// Cached or not, a file's pages count as room until they are pinned.
-		return held.Length
+// cost returns what claims have yet to commit, counting each page once. Their
+// runs may have been unpinned since, which at worst makes a page look absent.
+func cost(claims ...*claim) (bytes uint64) {
+	byStore := make(map[Store][]Run)
+	for _, c := range claims {
+		bytes += c.copies + c.overhead
+		for _, run := range c.runs {
+			byStore[run.Store] = append(byStore[run.Store], run.held())
+		}
 	}
-	return absentBytes(held.Addr, held.Length)
+	for _, runs := range byStore {
+		slices.SortFunc(runs, func(a, b Run) int { return cmp.Compare(a.Offset, b.Offset) })
+		var counted uint64
+		for _, run := range runs {
+			if end := run.Offset + run.Length; end > counted {
+				seen := max(counted, run.Offset) - run.Offset
+				run.Offset, run.Addr, run.Length, run.HugePage = run.Offset+seen, run.Addr+uintptr(seen), run.Length-seen, 0
+				bytes, counted = bytes+run.Absent(), end
+			}
+		}
+	}
+	return bytes
+}
+
+// AdmitCopy sets room aside for memory that the caller is about to copy, until it
+// calls done. It does not wait for registrations, so the caller may hold locks.
+func (l *Ledger) AdmitCopy(bytes uint64) (done func(), err error) {
+	l.room.follow(bytes)
+	c := &claim{copies: bytes}
+	if err := l.admit(c, nil, plainWaiter{}, false); err != nil {
+		return nil, err
+	}
+	return func() { l.room.leave(c) }, nil
 }

@@ -16,7 +16,7 @@ type Source interface {
 	// Memlock returns RLIMIT_MEMLOCK, or Unlimited given CAP_IPC_LOCK.
 	Memlock() uint64
 	// CopySize returns how many bytes Pin would have to copy to give the process
-	// its own pages. It touches none.
+	// its own pages. It touches none. A GatedSource is not asked.
 	CopySize(start, length uint64) uint64
 	// Pin takes a reference on each page of a page-aligned range, and appends the
 	// pages to runs in order. It may append some and fail.
@@ -37,10 +37,10 @@ type Run struct {
 	Store          Store
 	Offset, Length uint64
 	// Addr is where the Sentry has the pages in a shared mapping, for as long as
-	// they are pinned.
+	// they are pinned. It is zero in a FileStore.
 	Addr uintptr
-	// HugePage is the size of the huge pages behind the run, or zero. The mapping
-	// at Addr includes them whole.
+	// HugePage is the size of the huge pages or folios that may be behind the run,
+	// or zero. The mapping at Addr includes them whole.
 	HugePage uint64
 }
 
@@ -56,7 +56,7 @@ func (r Run) held() Run {
 
 func (r Run) continuesWith(next Run) bool {
 	return r.Store == next.Store && r.HugePage == next.HugePage &&
-		r.Offset+r.Length == next.Offset && r.Addr+uintptr(r.Length) == next.Addr
+		r.Offset+r.Length == next.Offset && (r.Addr == 0 || r.Addr+uintptr(r.Length) == next.Addr)
 }
 
 // coalesce joins each run from runs[from] on to its predecessor, where it can.

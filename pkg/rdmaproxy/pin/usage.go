@@ -14,7 +14,7 @@ type Usage struct {
 
 func (t *tally) usage(limit uint64) Usage {
 	return Usage{
-		Pinned: t.bytes, Peak: t.peak, Limit: limit,
+		Pinned: t.bytes, Peak: max(t.peak, t.bytes), Limit: limit,
 		Regions: t.registered[ForRegion], Queues: t.registered[ForQueue], GPU: t.registered[ForGPU],
 	}
 }
@@ -74,7 +74,7 @@ type MappedPages struct{ pages footprint }
 
 // Add puts a range of a store in the set.
 func (m *MappedPages) Add(store Store, offset, length uint64) {
-	m.pages.update([]Run{{Store: store, Offset: offset, Length: length}}, 1)
+	m.pages.update([]Run{{Store: store, Offset: offset, Length: length}}, nil, 1)
 }
 
 // Touches reports whether any page of a region is in the set.
@@ -82,9 +82,9 @@ func (m *MappedPages) Touches(region RegionInfo) bool {
 	for _, run := range region.runs {
 		exact := []Run{{Store: run.Store, Offset: run.Offset, Length: run.Length}}
 		before := m.pages.bytes
-		m.pages.update(exact, 1)
+		m.pages.update(exact, nil, 1)
 		unmapped := m.pages.bytes - before
-		m.pages.update(exact, -1)
+		m.pages.update(exact, nil, -1)
 		if unmapped < run.Length {
 			return true
 		}

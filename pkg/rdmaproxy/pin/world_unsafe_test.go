@@ -16,7 +16,7 @@ type store struct {
 	fd       int
 	memory   []byte
 	hugePage uint64
-	isFile   bool
+	kind     Kind
 
 	mu   sync.Mutex
 	refs map[uint64]int
@@ -37,7 +37,13 @@ func newStore(t testing.TB, size uint64) *store {
 	return s
 }
 
-func (s *store) Anonymous() bool { return !s.isFile }
+func (s *store) Anonymous() bool { return s.kind == Memory }
+
+// fileStore is the face of a store that is a host file.
+type fileStore struct{ *store }
+
+func (s fileStore) Kind() Kind { return s.kind }
+func (s fileStore) FD() int    { return s.fd }
 
 func (s *store) Unpin(offset, length uint64) { s.addRefs(offset, length, -1) }
 
@@ -103,7 +109,11 @@ func (s *space) Pin(runs []Run, start, length uint64, _ bool) ([]Run, error) {
 			return runs, unix.EFAULT
 		}
 		p.store.addRefs(p.offset, pageSize, 1)
-		runs = append(runs, Run{Store: p.store, Offset: p.offset, Length: pageSize, Addr: p.store.addr(p.offset), HugePage: p.store.hugePage})
+		run := Run{Store: fileStore{p.store}, Offset: p.offset, Length: pageSize, HugePage: p.store.hugePage}
+		if !p.store.kind.hostFile() {
+			run.Store, run.Addr = p.store, p.store.addr(p.offset)
+		}
+		runs = append(runs, run)
 	}
 	return runs, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
 )
 
 // Methods of the Sentry's control server. It has them only if the sandbox can
@@ -27,7 +28,7 @@ const (
 // Cgroups holds the results of memcg.Open.
 type Cgroups struct {
 	urpc.FilePayload
-	Own int
+	memcg.Layout
 }
 
 // MaxFiles is how many files one call can carry.

@@ -136,6 +136,7 @@ func TestBrokenHosts(t *testing.T) {
 		"not root":         {func(s *simulated) { s.write("proc/self/status", "CapEff:\t0") }, "", "privilege", Fail, "sudo"},
 		"fixed memlock":    {func(s *simulated) { s.write("proc/self/status", "CapEff:\t200000") }, "", "memlock", Warn, "prlimit"},
 		"old kernel":       {func(s *simulated) { s.write("proc/sys/kernel/osrelease", "5.4.0-1") }, "", "kernel", Warn, "linux-image"},
+		"few mappings":     {func(s *simulated) { s.write("proc/sys/vm/max_map_count", "65530") }, "", "mappings", Warn, "max_map_count"},
 		"no memory cgroup": {func(s *simulated) { s.write("sys/fs/cgroup/cgroup.controllers", "cpu") }, "", "cgroups", Warn, "cgroup2"},
 		"default defrag":   {func(s *simulated) { s.write("sys/kernel/mm/transparent_hugepage/defrag", "[madvise]") }, "", "hugepages", Warn, "echo defer"},
 		"closed GPU driver": {func(s *simulated) {

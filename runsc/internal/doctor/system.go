@@ -20,7 +20,7 @@ func (h *Host) checkSystem() []Finding {
 	return slices.Concat(
 		[]Finding{h.checkKernel(), h.checkPrivilege()},
 		h.checkSidecars(),
-		[]Finding{h.checkMemlock(), h.checkCgroups(), h.checkHugePages(), h.checkDMABuf()},
+		[]Finding{h.checkMemlock(), h.checkCgroups(), h.checkHugePages(), h.checkMapCount(), h.checkDMABuf()},
 	)
 }
 
@@ -125,6 +125,18 @@ func (h *Host) checkHugePages() Finding {
 		Check: "hugepages", Status: Warn, Fix: "echo advise >" + dir + "shmem_enabled && echo defer >" + dir + "defrag",
 		Message: "sandboxes get small pages, which are slower to register (" + settings + ")",
 	}
+}
+
+func (h *Host) checkMapCount() Finding {
+	const wanted = 1 << 20
+	count, err := strconv.Atoi(h.read("proc/sys/vm/max_map_count"))
+	if err == nil && count < wanted {
+		return Finding{
+			Check: "mappings", Status: Warn, Fix: fmt.Sprint("sysctl -w vm.max_map_count=", wanted),
+			Message: fmt.Sprintf("vm.max_map_count is %d, so a region in more pieces than that cannot be registered", count),
+		}
+	}
+	return Finding{Check: "mappings", Status: OK, Message: "vm.max_map_count leaves room for scattered regions"}
 }
 
 func (h *Host) checkDMABuf() Finding {

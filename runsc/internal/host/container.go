@@ -35,12 +35,12 @@ func sendCgroups(root *container.Container) error {
 		// The Sentry runs in the pause container's cgroup, below the pod's.
 		depth = 2
 	}
-	files, own, err := memcg.Open(memcg.Root, dir, depth)
+	files, layout, err := memcg.Open(memcg.Meminfo, memcg.Root, dir, depth)
 	if err != nil {
 		return err
 	}
 	defer closeAll(files)
-	args := api.Cgroups{Own: own}
+	args := api.Cgroups{Layout: layout}
 	args.Files = files
 	return call(root.Sandbox, api.SetCgroups, &args, nil)
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -14,123 +13,137 @@ import (
 )
 
 const (
-	// Unlimited is the room when no cgroup has a limit.
+	// Unlimited is the room when nothing bounds it.
 	Unlimited = math.MaxUint64
 
 	// v1Unlimited is below what cgroup v1 shows for no limit, on any page size.
 	v1Unlimited = 1 << 62
 
-	// limitMaxAge bounds how long Room can miss a change of limit that nobody
-	// announced.
-	limitMaxAge = time.Second
-
-	// The Sentry releases freed pages in the background. Room waits for that as
-	// long as usage keeps falling, in at most releaseWaits steps.
-	releaseWait  = 5 * time.Millisecond
-	releaseWaits = 100
+	// The host keeps one part in hostReserve of its memory for everyone else.
+	hostReserve = 64
+	// The last reading of the host's memory serves a need of up to smallNeed, if
+	// it is ample times that much.
+	smallNeed, ample = 32 << 20, 16
 )
 
 var readErrors = log.BasicRateLimitedLogger(time.Minute)
 
 // level is one cgroup.
 type level struct {
-	limitFD, usageFD, statFD int
-	// limit is the last value of limitFD.
-	limit atomic.Uint64
+	limitFDs        [2]int
+	limitNames      [2]string
+	usageFD, statFD int
+	// limits holds the last values of limitFDs.
+	limits [2]atomic.Uint64
 }
 
-// Hierarchy is the memory cgroup of the Sentry and its ancestors. It is safe for
-// concurrent use. The zero value has no limit.
+// Hierarchy is the memory cgroup of the Sentry, its ancestors and the host. It is
+// safe for concurrent use. A nil one has no limit.
 type Hierarchy struct {
-	levels []level
-	// own is the number of levels, from the first, that hold only this sandbox.
-	own     int
-	created time.Time
-	// limitsRead is the time from created to the last reading of the limits.
-	limitsRead atomic.Int64
+	levels    []level
+	own       int
+	meminfoFD int
+	// hostLeft is the last reading of meminfoFD.
+	hostLeft atomic.Uint64
 }
 
 // NewHierarchy reads the files that Open returned, through fds, which must stay
 // open.
-func NewHierarchy(fds []int, own int) (*Hierarchy, error) {
-	count := len(fds) / filesPerLevel
-	if len(fds)%filesPerLevel != 0 || own < 0 || own > count {
-		return nil, fmt.Errorf("%d files do not describe %d or more cgroups", len(fds), own)
+func NewHierarchy(fds []int, layout Layout) (*Hierarchy, error) {
+	count := len(layout.Limits)
+	if len(fds) != 1+count*filesPerLevel || layout.Own < 0 || layout.Own > count {
+		return nil, fmt.Errorf("%d files do not describe %d cgroups", len(fds), count)
 	}
-	h := &Hierarchy{levels: make([]level, count), own: own, created: time.Now()}
+	h := &Hierarchy{levels: make([]level, count), own: layout.Own, meminfoFD: fds[0]}
 	for i := range h.levels {
-		l, files := &h.levels[i], fds[i*filesPerLevel:]
-		l.limitFD, l.usageFD, l.statFD = files[0], files[1], files[2]
-		l.limit.Store(Unlimited)
+		l, files := &h.levels[i], fds[1+i*filesPerLevel:]
+		l.limitFDs, l.limitNames, l.usageFD, l.statFD = [2]int(files), layout.Limits[i], files[2], files[3]
+		l.limits[0].Store(Unlimited)
+		l.limits[1].Store(Unlimited)
 	}
-	h.readLimits()
+	h.Refresh()
 	return h, nil
 }
 
-// Limit reads the sandbox's own memory limit, or 0 if it has none. The limit of
-// a cgroup that it shares with other sandboxes does not count.
-func (h *Hierarchy) Limit() uint64 {
-	h.readLimits()
-	limit := uint64(Unlimited)
-	for i := range h.own {
-		limit = min(limit, h.levels[i].limit.Load())
-	}
-	if limit == Unlimited {
+// Refresh reads the limits again. It returns the sandbox's own memory limit, or 0
+// if it has none. That of a cgroup which it shares with others does not count.
+func (h *Hierarchy) Refresh() uint64 {
+	if h == nil {
 		return 0
 	}
-	return limit
-}
-
-func (h *Hierarchy) readLimits() {
-	h.limitsRead.Store(int64(time.Since(h.created)))
+	h.readHost()
+	own := uint64(Unlimited)
 	for i := range h.levels {
 		l := &h.levels[i]
-		limit, err := readBytes(l.limitFD)
-		if err != nil {
-			readErrors.Warningf("rdmaproxy: reading a cgroup's memory limit: %v", err)
-			continue
+		for j, fd := range l.limitFDs {
+			if limit, err := readBytes(fd); err == nil {
+				l.limits[j].Store(limit)
+			} else {
+				readErrors.Warningf("rdmaproxy: reading %s: %v", l.limitNames[j], err)
+			}
 		}
-		l.limit.Store(limit)
-	}
-}
-
-// Room returns how many more bytes the sandbox can commit before it meets the
-// limit of any of its cgroups. It stops looking once it has found need bytes, so
-// a result of need or more is only a lower bound.
-func (h *Hierarchy) Room(need uint64) uint64 {
-	if time.Since(h.created) > time.Duration(h.limitsRead.Load())+limitMaxAge {
-		h.readLimits()
-	}
-	room := h.room(need)
-	if room >= need {
-		return room
-	}
-	h.readLimits()
-	for range releaseWaits {
-		time.Sleep(releaseWait)
-		before := room
-		if room = h.room(need); room >= need || room <= before {
-			break
+		if limit, _ := l.limit(); i < h.own {
+			own = min(own, limit)
 		}
 	}
-	return room
+	if own == Unlimited {
+		return 0
+	}
+	// A limit of nothing is still a limit.
+	return max(own, 1)
 }
 
-func (h *Hierarchy) room(need uint64) uint64 {
-	room := uint64(Unlimited)
+// Room returns how many more bytes the sandbox can commit before it is killed or
+// throttled, and names the limit that says so. pinnedCache bytes of the page cache
+// cannot be reclaimed. A result of need or more is only a lower bound.
+func (h *Hierarchy) Room(need, pinnedCache uint64) (room uint64, limit string) {
+	if h == nil {
+		return Unlimited, ""
+	}
+	room, limit = h.hostLeft.Load(), "the host's available memory"
+	if need > smallNeed || room < ample*need+pinnedCache {
+		room = h.readHost()
+	}
+	room -= min(room, pinnedCache)
 	for i := range h.levels {
-		free, err := h.levels[i].room(need)
+		l := &h.levels[i]
+		bound, name := l.limit()
+		free, err := l.room(bound, need, pinnedCache)
 		if err != nil {
 			// To refuse is safe; to guess could get the sandbox killed.
-			readErrors.Warningf("rdmaproxy: reading a cgroup's memory usage: %v", err)
+			readErrors.Warningf("rdmaproxy: reading the memory usage under %s: %v", name, err)
 		}
-		room = min(room, free)
+		if free < room {
+			room, limit = free, name
+		}
 	}
-	return room
+	return room, limit
 }
 
-func (l *level) room(need uint64) (uint64, error) {
-	limit := l.limit.Load()
+func (h *Hierarchy) readHost() uint64 {
+	// The figures that count come first.
+	var text [256]byte
+	n, err := unix.Pread(h.meminfoFD, text[:], 0)
+	if err != nil {
+		readErrors.Warningf("rdmaproxy: reading the host's available memory: %v", err)
+		return 0
+	}
+	left := field(text[:n], "MemAvailable:") << 10
+	left -= min(left, field(text[:n], "MemTotal:")<<10/hostReserve)
+	h.hostLeft.Store(left)
+	return left
+}
+
+// limit returns the lower of the cgroup's limits.
+func (l *level) limit() (bytes uint64, name string) {
+	hard, high := l.limits[0].Load(), l.limits[1].Load()
+	if high < hard {
+		return high, l.limitNames[1]
+	}
+	return hard, l.limitNames[0]
+}
+
+func (l *level) room(limit, need, pinnedCache uint64) (uint64, error) {
 	if limit == Unlimited {
 		return Unlimited, nil
 	}
@@ -147,29 +160,30 @@ func (l *level) room(need uint64) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	usage -= min(usage, reclaimable(stat[:n]))
+	cache := pageCache(stat[:n])
+	usage -= min(usage, cache-min(cache, pinnedCache))
 	return limit - min(limit, usage), nil
 }
 
-// reclaimable returns the page cache in memory.stat. The file LRU lists leave
-// out shmem, which is what holds the application's memory.
-func reclaimable(stat []byte) uint64 {
-	keys := []string{"active_file", "inactive_file"}
+// pageCache reads memory.stat. The file LRU lists leave out shmem, which is what
+// holds the application's memory. In cgroup v1, only the totals include descendants.
+func pageCache(stat []byte) uint64 {
 	if bytes.Contains(stat, []byte("total_active_file ")) {
-		// In cgroup v1, only these include the descendants.
-		keys = []string{"total_active_file", "total_inactive_file"}
+		return field(stat, "total_active_file") + field(stat, "total_inactive_file")
 	}
-	var total uint64
-	for line := range bytes.Lines(stat) {
-		key, value, _ := bytes.Cut(bytes.TrimSpace(line), []byte(" "))
-		if !slices.Contains(keys, string(key)) {
-			continue
-		}
-		if n, err := strconv.ParseUint(string(value), 10, 63); err == nil {
-			total += n
+	return field(stat, "active_file") + field(stat, "inactive_file")
+}
+
+// field returns the number that follows a key at the start of a line, or 0.
+func field(text []byte, key string) uint64 {
+	for line := range bytes.Lines(text) {
+		if rest, ok := bytes.CutPrefix(line, []byte(key+" ")); ok {
+			value, _, _ := bytes.Cut(bytes.TrimSpace(rest), []byte(" "))
+			n, _ := strconv.ParseUint(string(value), 10, 63)
+			return n
 		}
 	}
-	return total
+	return 0
 }
 
 // readBytes reads a file that holds one amount of memory.

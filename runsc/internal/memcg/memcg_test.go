@@ -24,20 +24,32 @@ func writeCgroup(t *testing.T, version int, dir string, limit, usage, cache uint
 		limitText = fmt.Sprintln(limit)
 	}
 	require.NoError(t, os.MkdirAll(dir, 0o755))
-	for i, text := range []string{limitText, fmt.Sprintln(usage), stat} {
+	for i, text := range []string{limitText, map[int]string{1: limitText, 2: "max\n"}[version], fmt.Sprintln(usage), stat} {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, names[i]), []byte(text), 0o644))
 	}
 }
 
+// writeHost describes a host that has so much left, beyond its reserve.
+func writeHost(t *testing.T, root string, left uint64) {
+	text := fmt.Sprintf("MemTotal:       %d kB\nMemFree:          1 kB\nMemAvailable:   %d kB\n", hostReserve<<20, (left+1<<30)>>10)
+	require.NoError(t, os.WriteFile(root+"/meminfo", []byte(text), 0o644))
+}
+
+func room(h *Hierarchy, need uint64) uint64 {
+	bytes, _ := h.Room(need, 0)
+	return bytes
+}
+
 func open(t *testing.T, root, dir string, depth int) *Hierarchy {
-	files, own, err := Open(root, dir, depth)
+	writeHost(t, root, 1<<40)
+	files, layout, err := Open(root+"/meminfo", root, dir, depth)
 	require.NoError(t, err)
 	t.Cleanup(func() { closeAll(files) })
 	var fds []int
 	for _, f := range files {
 		fds = append(fds, int(f.Fd()))
 	}
-	h, err := NewHierarchy(fds, own)
+	h, err := NewHierarchy(fds, layout)
 	require.NoError(t, err)
 	return h
 }
@@ -52,26 +64,42 @@ func TestPod(t *testing.T) {
 			writeCgroup(t, version, pause, 0, 400*mib, 160*mib)
 			h := open(t, root, pause, 2)
 
-			require.EqualValues(t, 512*mib, h.Limit())
-			require.GreaterOrEqual(t, h.Room(mib), uint64(mib))
-			require.EqualValues(t, 272*mib, h.Room(200*mib), "page cache is room")
-			require.EqualValues(t, 272*mib, h.Room(300*mib), "shmem is not")
+			require.EqualValues(t, 512*mib, h.Refresh())
+			require.GreaterOrEqual(t, room(h, mib), uint64(mib))
+			require.EqualValues(t, 272*mib, room(h, 200*mib), "page cache is room")
+			require.EqualValues(t, 272*mib, room(h, 300*mib), "shmem is not")
 
 			writeCgroup(t, version, node, 4096*mib, 4096*mib, 0)
-			require.Zero(t, h.Room(mib), "a full ancestor leaves no room")
+			require.Zero(t, room(h, mib), "a full ancestor leaves no room")
 
 			writeCgroup(t, version, pod, 0, 400*mib, 0)
-			require.Zero(t, h.Limit(), "the node's limit is not the pod's")
+			require.Zero(t, h.Refresh(), "the node's limit is not the pod's")
 		})
 	}
 }
 
-func TestRaisedLimitIsSeenBeforeRefusing(t *testing.T) {
+func TestRoomNamesItsLimit(t *testing.T) {
 	root := t.TempDir()
-	writeCgroup(t, 2, root+"/c", 128*mib, 100*mib, 0)
-	h := open(t, root, root+"/c", 1)
-	writeCgroup(t, 2, root+"/c", 1024*mib, 100*mib, 0)
-	require.Greater(t, h.Room(512*mib), uint64(512*mib))
+	writeCgroup(t, 2, root+"/pod", 0, 100*mib, 0)
+	writeCgroup(t, 2, root+"/pod/c", 512*mib, 100*mib, 60*mib)
+	h := open(t, root, root+"/pod/c", 1)
+	requireRoom := func(pinnedCache, want uint64, limit string) {
+		t.Helper()
+		h.Refresh()
+		bytes, name := h.Room(1<<30, pinnedCache)
+		require.Equal(t, fmt.Sprint(want, " ", limit), fmt.Sprint(bytes, " ", name))
+	}
+	requireRoom(0, 472*mib, root+"/pod/c/memory.max")
+	requireRoom(50*mib, 422*mib, root+"/pod/c/memory.max")
+
+	require.NoError(t, os.WriteFile(root+"/pod/c/memory.high", fmt.Appendln(nil, 256*mib), 0o644))
+	requireRoom(0, 216*mib, root+"/pod/c/memory.high")
+	require.NoError(t, os.WriteFile(root+"/pod/memory.high", fmt.Appendln(nil, 128*mib), 0o644))
+	requireRoom(0, 28*mib, root+"/pod/memory.high")
+	require.EqualValues(t, 256*mib, h.Refresh())
+
+	writeHost(t, root, 20*mib)
+	requireRoom(8*mib, 12*mib, "the host's available memory")
 }
 
 func TestUnreadableUsageLeavesNoRoom(t *testing.T) {
@@ -79,14 +107,14 @@ func TestUnreadableUsageLeavesNoRoom(t *testing.T) {
 	writeCgroup(t, 2, root+"/c", 128*mib, mib, 0)
 	h := open(t, root, root+"/c", 1)
 	require.NoError(t, os.WriteFile(root+"/c/memory.current", []byte("junk"), 0o644))
-	require.Zero(t, h.Room(1))
+	require.Zero(t, room(h, 1))
 }
 
 func TestNoMemoryController(t *testing.T) {
 	root := t.TempDir()
-	for _, h := range []*Hierarchy{open(t, root, root+"/a/b", 2), {}} {
-		require.Zero(t, h.Limit())
-		require.EqualValues(t, uint64(Unlimited), h.Room(1<<40))
+	for _, h := range []*Hierarchy{open(t, root, root+"/a/b", 2), nil} {
+		require.Zero(t, h.Refresh())
+		require.GreaterOrEqual(t, room(h, 1<<40), uint64(1<<40))
 	}
 }
 

@@ -12,17 +12,28 @@ import (
 	"strings"
 )
 
-// Root is where hosts mount cgroups.
-const Root = "/sys/fs/cgroup"
+// Root is where hosts mount cgroups, and Meminfo where they report their memory.
+const (
+	Root    = "/sys/fs/cgroup"
+	Meminfo = "/proc/meminfo"
+)
 
 // filesPerLevel is the number of files that describe one cgroup.
-const filesPerLevel = 3
+const filesPerLevel = 4
 
-// fileNames lists a cgroup's limit, usage and statistics files, for cgroup v2
-// and for v1.
+// fileNames lists a cgroup's two limits, its usage and its statistics, for cgroup
+// v2 and for v1, which has no limit that throttles.
 var fileNames = [][filesPerLevel]string{
-	{"memory.max", "memory.current", "memory.stat"},
-	{"memory.limit_in_bytes", "memory.usage_in_bytes", "memory.stat"},
+	{"memory.max", "memory.high", "memory.current", "memory.stat"},
+	{"memory.limit_in_bytes", "memory.limit_in_bytes", "memory.usage_in_bytes", "memory.stat"},
+}
+
+// Layout describes the files that Open returns.
+type Layout struct {
+	// Limits names the two limits of each cgroup, innermost first.
+	Limits [][2]string
+	// Own is the number of cgroups, from the first, that hold only this sandbox.
+	Own int
 }
 
 // DirOf returns the directory under root of the memory cgroup that a process is
@@ -42,22 +53,31 @@ func DirOf(root, procCgroup string) string {
 	return unified
 }
 
-// Open opens the files of the cgroup at dir and of its ancestors up to root,
-// innermost first, for NewHierarchy. The innermost depth directories belong to
-// the sandbox alone, and own counts those of them that control memory.
-func Open(root, dir string, depth int) (files []*os.File, own int, err error) {
+// Open opens the host's meminfo, and the files of the cgroup at dir and of its
+// ancestors up to root, for NewHierarchy. The innermost depth directories belong
+// to the sandbox alone.
+func Open(meminfo, root, dir string, depth int) (files []*os.File, layout Layout, err error) {
+	host, err := os.Open(meminfo)
+	if err != nil {
+		return nil, Layout{}, err
+	}
+	files = []*os.File{host}
 	for ; dir == root || strings.HasPrefix(dir, root+"/"); dir, depth = filepath.Dir(dir), depth-1 {
 		level, err := openLevel(dir)
 		if err != nil {
 			closeAll(files)
-			return nil, 0, fmt.Errorf("opening the sandbox's memory cgroup: %w", err)
+			return nil, Layout{}, fmt.Errorf("opening the sandbox's memory cgroup: %w", err)
+		}
+		if level == nil {
+			continue
 		}
 		files = append(files, level...)
-		if level != nil && depth > 0 {
-			own++
+		layout.Limits = append(layout.Limits, [2]string{level[0].Name(), level[1].Name()})
+		if depth > 0 {
+			layout.Own++
 		}
 	}
-	return files, own, nil
+	return files, layout, nil
 }
 
 // openLevel returns no files if the cgroup has no memory controller.

@@ -56,7 +56,11 @@ func NewFD(ctx context.Context, c *rdmaproxy.Container, device rdmaproxy.Device,
 
 // Release implements vfs.FileDescriptionImpl.Release. Each mapping holds a
 // reference on the file, so none is left by now.
-func (fd *deviceFD) Release(context.Context) { fd.file.Close() }
+func (fd *deviceFD) Release(ctx context.Context) {
+	ctx.UninterruptibleSleepStart()
+	defer ctx.UninterruptibleSleepFinish()
+	fd.file.Close()
+}
 
 // Ioctl implements vfs.FileDescriptionImpl.Ioctl.
 func (fd *deviceFD) Ioctl(ctx context.Context, _ usermem.IO, _ uintptr, args arch.SyscallArguments) (uintptr, error) {

@@ -1,6 +1,7 @@
 package uverbs
 
 import (
+	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
@@ -15,7 +16,8 @@ type GPUPin struct {
 	// again could give others.
 	Ranges []mm.PinnedRange
 
-	region *pin.Region
+	region   *pin.Region
+	writable bool
 	// devices holds the ranges that are not host memory, and so not charged.
 	devices []mm.PinnedRange
 }
@@ -23,14 +25,28 @@ type GPUPin struct {
 // PinForGPU pins a page-aligned range and charges it to a container. It takes
 // whatever MemoryManager.Pin does, and leaves it to the GPU's driver to refuse.
 func PinForGPU(c *rdmaproxy.Container, t *kernel.Task, ar hostarch.AddrRange, access hostarch.AccessType) (*GPUPin, error) {
-	p := new(GPUPin)
-	region, err := c.PinForGPU(gpuSource{task{t}, p}, uint64(ar.Start), uint64(ar.Length()), access.Write)
+	p := &GPUPin{writable: access.Write}
+	region, err := c.PinForGPU(gpuSource{task{t}, uint64(ar.Start), p}, uint64(ar.Start), uint64(ar.Length()), access.Write)
 	if err != nil {
 		mm.Unpin(p.devices)
 		return nil, err
 	}
 	p.region = region
 	return p, nil
+}
+
+// Prefault brings in the host memory under a mirror of the ranges, which the GPU's
+// driver would do with the Sentry's address space locked. It calls Touched.
+func (p *GPUPin) Prefault(mirror uintptr) error {
+	for _, pr := range p.Ranges {
+		length := uintptr(pr.Source.Length())
+		if storeOf(pr.File) != nil && populate(mirror, length, p.writable) != nil {
+			return unix.EFAULT
+		}
+		mirror += length
+	}
+	p.Touched()
+	return nil
 }
 
 // Touched says that the pages are in memory, and need no more room set aside.
@@ -53,21 +69,24 @@ func (p *GPUPin) add(pr mm.PinnedRange) {
 
 type gpuSource struct {
 	task
+	start  uint64
 	result *GPUPin
 }
 
-func (s gpuSource) Pin(runs []pin.Run, start, length uint64, writable bool) ([]pin.Run, error) {
-	pinned, err := s.t.MemoryManager().Pin(s.t, addrRange(start, length), hostarch.AccessType{Read: true, Write: writable}, false)
+func (s gpuSource) PinGated(runs []pin.Run, start, length uint64, writable bool, allow func(pin.Copy) bool) ([]pin.Run, error) {
+	if start == s.start {
+		// Only the ledger's last walk counts.
+		mm.Unpin(s.result.devices)
+		s.result.Ranges, s.result.devices = nil, nil
+	}
+	pinned, err := s.pinRanges(addrRange(start, length), writable, allow)
+	if err != nil {
+		return runs, err
+	}
 	for i, pr := range pinned {
-		switch {
-		case err != nil:
-		case storeOf(pr.File) == nil:
+		if store := storeOf(pr.File); store == nil {
 			s.result.devices = append(s.result.devices, pr)
-		default:
-			// The ledger only looks at these runs, whatever the GPU does with them.
-			runs, err = appendRuns(runs, pr, hostarch.Read)
-		}
-		if err != nil {
+		} else if runs, err = store.appendRuns(runs, pr.FileRange()); err != nil {
 			mm.Unpin(pinned[i:])
 			break
 		}

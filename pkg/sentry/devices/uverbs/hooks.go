@@ -3,18 +3,44 @@
 package uverbs
 
 import (
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/erofs"
+	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 )
 
 var (
-	pinCopySize   = (*mm.MemoryManager).PinCopySize
 	forEachMapped = (*mm.MemoryManager).ForEachMappedRange
 	isHuge        = (*pgalloc.MemoryFile).IsHuge
+	releasing     = (*pgalloc.MemoryFile).Releasing
+	isImage       = erofs.IsImage
 )
 
 var _ mm.DriverFile = (*mapping)(nil)
 
-// InstallHooks makes MADV_DONTNEED leave a pinned huge page alone, as Linux does.
-// Call it before the kernel starts.
-func InstallHooks() { mm.KeepPinnedHugePages = true }
+func withCommitGate(ctx context.Context, allow func(pin.Copy) bool) context.Context {
+	return memmap.WithCommitGate(ctx, func(c memmap.Commit) error {
+		if allow(pin.Copy{Covers: c.Covers, Commits: c.Length + absentSource(c.Source, c.SourceRange), Holds: c.Held}) {
+			return nil
+		}
+		return linuxerr.ENOMEM
+	})
+}
+
+// InstallHooks turns on what programs that pin memory expect of Linux's memory
+// manager. Call it before the kernel starts.
+func InstallHooks() {
+	memmap.EmulateHugeTLB = true
+	if mm.Pins == nil {
+		mm.Pins = unmetered{}
+	}
+}
+
+// unmetered serves a Sentry that has set no mm.Pins of its own.
+type unmetered struct{}
+
+func (unmetered) AdmitForkCopy(context.Context, uint64) (func(), error) { return func() {}, nil }

@@ -3,17 +3,22 @@
 package uverbs
 
 import (
-	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 )
 
-// Stock gVisor does not tell these things, so they assume the worst. No Sentry is
-// built this way, but tests and tools are.
+// Stock gVisor has none of these. No Sentry is built this way, but tests and tools are.
 
-func pinCopySize(_ *mm.MemoryManager, ar hostarch.AddrRange) uint64 { return uint64(ar.Length()) }
+func withCommitGate(ctx context.Context, _ func(pin.Copy) bool) context.Context { return ctx }
 
 func forEachMapped(*mm.MemoryManager, func(memmap.File, memmap.FileRange)) {}
 
 func isHuge(file *pgalloc.MemoryFile, _ uint64) bool { return file.HugepagesEnabled() }
+
+func releasing(*pgalloc.MemoryFile) bool { return false }
+
+func isImage(memmap.File) bool { return false }

@@ -4,6 +4,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/safecopy"
 	"gvisor.dev/gvisor/pkg/safemem"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
@@ -43,4 +45,22 @@ func (fd HostFD) Backing(offset, _ uint64) (int, uint64, error) { return int(fd)
 // deviceBlock has accesses go through safecopy, since a device's memory can vanish.
 func deviceBlock(memory []byte) safemem.Block {
 	return safemem.BlockFromUnsafePointer(unsafe.Pointer(&memory[0]), len(memory))
+}
+
+// populate faults in a range of the Sentry's address space.
+func populate(addr, length uintptr, writable bool) error {
+	advice := unix.MADV_POPULATE_READ
+	if writable {
+		advice = unix.MADV_POPULATE_WRITE
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_MADVISE, addr, length, uintptr(advice)); errno == 0 {
+		return nil
+	}
+	// Linux has that advice only since 5.14.
+	for at := addr; at < addr+length; at += uintptr(hostarch.PageSize) {
+		if _, err := safecopy.LoadUint32(unsafe.Add(nil, at)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,9 +1,11 @@
 package uverbs
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/hostarch"
-	"gvisor.dev/gvisor/pkg/sentry/fsutil"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
@@ -12,94 +14,119 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 )
 
-// memoryStore is the sandbox's own memory, or a file on disk that holds an overlay.
-type memoryStore struct{ file *pgalloc.MemoryFile }
-
-func (s memoryStore) Unpin(offset, length uint64) {
-	s.file.DecRef(memmap.FileRange{Start: offset, End: offset + length})
-}
-
-func (s memoryStore) Anonymous() bool { return !s.file.IsDiskBacked() }
-
-// hostFileStore is a host file that the sandbox maps directly.
-type hostFileStore struct{ file *fsutil.MmapCachedFile }
-
-func (s hostFileStore) Unpin(offset, length uint64) {
-	s.file.DecRef(memmap.FileRange{Start: offset, End: offset + length})
-}
-
-func (hostFileStore) Anonymous() bool { return false }
-
-// storeOf returns nil for the memory of a device, which cannot be pinned.
-func storeOf(file memmap.File) pin.Store {
-	switch file := file.(type) {
-	case *pgalloc.MemoryFile:
-		return memoryStore{file}
-	case *fsutil.MmapCachedFile:
-		return hostFileStore{file}
-	}
-	return nil
-}
+var _ pin.GatedSource = task{}
 
 func addrRange(start, length uint64) hostarch.AddrRange {
 	first := hostarch.UntaggedUserAddr(hostarch.Addr(start))
 	return hostarch.AddrRange{Start: first, End: first + hostarch.Addr(length)}
 }
 
-func (t task) CopySize(start, length uint64) uint64 {
-	ar := addrRange(start, length)
-	if !ar.WellFormed() {
-		return 0
-	}
-	return pinCopySize(t.t.MemoryManager(), ar)
-}
+// CopySize assumes the worst. The ledger uses PinGated.
+func (task) CopySize(_, length uint64) uint64 { return length }
 
 func (t task) Pin(runs []pin.Run, start, length uint64, writable bool) ([]pin.Run, error) {
-	ar, access := addrRange(start, length), hostarch.AccessType{Read: true, Write: writable}
-	if !ar.WellFormed() {
-		return runs, unix.EFAULT
+	return t.PinGated(runs, start, length, writable, func(pin.Copy) bool { return true })
+}
+
+func (t task) PinGated(runs []pin.Run, start, length uint64, writable bool, allow func(pin.Copy) bool) ([]pin.Run, error) {
+	ar := addrRange(start, length)
+	pinned, err := t.pinRanges(ar, writable, allow)
+	if err != nil {
+		return runs, t.explain(err, ar, pinned)
 	}
-	if t.t.Killed() {
-		return runs, unix.EINTR
-	}
-	pinned, err := t.t.MemoryManager().Pin(t.t, ar, access, false)
+	var s store
 	for i, pr := range pinned {
-		if err == nil {
-			runs, err = appendRuns(runs, pr, access)
+		if i == 0 || pr.File != pinned[i-1].File {
+			s = storeOf(pr.File)
+		}
+		if err = checkPinnable(pr.File, s, writable); err == nil {
+			runs, err = s.appendRuns(runs, pr.FileRange())
 		}
 		if err != nil {
 			mm.Unpin(pinned[i:])
 			break
 		}
 	}
-	return runs, asFault(err)
+	return runs, err
 }
 
-// appendRuns appends all of a range, or none of it.
-func appendRuns(runs []pin.Run, pr mm.PinnedRange, access hostarch.AccessType) ([]pin.Run, error) {
-	// Linux refuses a long-term pin for writing on a file that has to be written back.
-	store := storeOf(pr.File)
-	if store == nil || (access.Write && !store.Anonymous()) {
-		return runs, unix.EFAULT
+// pinRanges stops without an error where allow refuses. After an error, it has
+// unpinned the ranges that it returns.
+func (t task) pinRanges(ar hostarch.AddrRange, writable bool, allow func(pin.Copy) bool) ([]mm.PinnedRange, error) {
+	if !ar.WellFormed() {
+		return nil, linuxerr.EFAULT
 	}
-	blocks, err := pr.File.MapInternal(pr.FileRange(), access)
-	if err != nil {
-		return runs, err
+	if t.t.Killed() {
+		return nil, unix.EINTR
 	}
-	for offset := pr.Offset; !blocks.IsEmpty(); blocks = blocks.Tail() {
-		run := pin.Run{Store: store, Offset: offset, Length: uint64(blocks.Head().Len()), Addr: blocks.Head().Addr()}
-		if memory, ok := store.(memoryStore); ok && isHuge(memory.file, offset) {
-			run.HugePage = uint64(hostarch.HugePageSize)
-		}
-		runs = append(runs, run)
-		offset += run.Length
+	stopped := false
+	ctx := withCommitGate(t.t, func(c pin.Copy) bool {
+		stopped = !allow(c)
+		return !stopped
+	})
+	pinned, err := t.t.MemoryManager().Pin(ctx, ar, hostarch.AccessType{Read: true, Write: writable}, false)
+	if err == nil || stopped {
+		return pinned, nil
 	}
-	return runs, nil
+	mm.Unpin(pinned)
+	return pinned, err
 }
+
+// absentSource returns what the host commits when it reads the source of a copy.
+func absentSource(file memmap.File, fr memmap.FileRange) (bytes uint64) {
+	memory, ok := file.(*pgalloc.MemoryFile)
+	if !ok || memory.IsDiskBacked() {
+		return 0
+	}
+	runs, _ := memoryStore{memory}.appendRuns(nil, fr) // Without runs there is nothing to read.
+	for _, run := range runs {
+		bytes += run.Absent()
+	}
+	return bytes
+}
+
+func checkPinnable(file memmap.File, s store, writable bool) error {
+	switch _, ours := file.(*mapping); {
+	case ours:
+		return pin.Fault("has pages of an RDMA device's own queues or doorbells")
+	case s == nil:
+		return pin.DeviceMemory
+	case writable && !s.Kind().Writable():
+		return pin.Fault("is in a shared mapping of a file on disk, to which a device may not write; " +
+			"register it read-only, map it privately, or put the file on tmpfs or hugetlbfs")
+	}
+	return nil
+}
+
+// explain names the cause of an error that came after the ranges in pinned.
+func (t task) explain(err error, ar hostarch.AddrRange, pinned []mm.PinnedRange) error {
+	if len(pinned) > 0 {
+		ar.Start = pinned[len(pinned)-1].Source.End
+	}
+	switch _, bus := errors.AsType[*memmap.BusError](err); {
+	case errors.Is(err, unix.EINTR):
+		return err
+	case bus:
+		return pin.Fault("goes past the end of its file, or the file's file system is full")
+	case linuxerr.Equals(linuxerr.EFAULT, err):
+		return pin.Fault("is not all mapped")
+	case !linuxerr.Equals(linuxerr.EPERM, err):
+		return pin.Fault("has pages that the sandbox cannot get")
+	}
+	readable, err := t.pinRanges(addrRange(uint64(ar.Start), uint64(hostarch.PageSize)), false, func(pin.Copy) bool { return false })
+	if err != nil {
+		return pin.Inaccessible
+	}
+	mm.Unpin(readable)
+	return pin.Fault("has read-only pages, and the device is to write to it")
+}
+
+// Releasing reports whether freed pages have yet to go back to the host.
+func Releasing(k *kernel.Kernel) bool { return releasing(k.MemoryFile()) }
 
 // MappedPages returns the pages that any process of the sandbox maps.
 func MappedPages(k *kernel.Kernel) *pin.MappedPages {
-	pages, seen := new(pin.MappedPages), make(map[*mm.MemoryManager]bool)
+	pages, seen, stores := new(pin.MappedPages), make(map[*mm.MemoryManager]bool), make(map[memmap.File]store)
 	for _, t := range k.RootPIDNamespace().Tasks() {
 		var space *mm.MemoryManager
 		t.WithMuLocked(func(t *kernel.Task) { space = t.MemoryManager() })
@@ -108,8 +135,11 @@ func MappedPages(k *kernel.Kernel) *pin.MappedPages {
 		}
 		seen[space] = true
 		forEachMapped(space, func(file memmap.File, fr memmap.FileRange) {
-			if store := storeOf(file); store != nil {
-				pages.Add(store, fr.Start, fr.Length())
+			if stores[file] == nil {
+				stores[file] = storeOf(file)
+			}
+			if stores[file] != nil {
+				pages.Add(stores[file], fr.Start, fr.Length())
 			}
 		})
 	}

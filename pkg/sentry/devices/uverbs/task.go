@@ -3,6 +3,7 @@ package uverbs
 import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/eventfd"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
@@ -53,6 +54,17 @@ func (t task) Memlock() uint64 {
 	}
 	return t.t.Limits().Get(limits.MemoryLocked).Cur
 }
+
+// Wait implements pin.Waiter.Wait. The request starts again if the task lives on.
+func (t task) Wait(wake <-chan struct{}) error {
+	if t.t.BlockKillable(wake) != nil {
+		return linuxerr.ERESTARTNOINTR
+	}
+	return nil
+}
+
+func (t task) Sleep() { t.t.UninterruptibleSleepStart() }
+func (t task) Wake()  { t.t.UninterruptibleSleepFinish() }
 
 func (t task) BorrowFD(fd int32, kind abi.FDKind) (int32, func(), error) {
 	file := t.t.GetFile(fd)

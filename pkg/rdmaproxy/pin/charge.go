@@ -1,0 +1,198 @@
+package pin
+
+import "fmt"
+
+const (
+	// The host keeps a table entry for each page of each registration, outside
+	// any cgroup. This bounds those tables at about an eighth of the budget.
+	maxOverlap = 64
+	// maxRuns bounds the Sentry's own bookkeeping, and so does memoryPerRun in a
+	// small sandbox.
+	maxRuns      = 1 << 21
+	memoryPerRun = 1 << 10
+	// maxFiles bounds the Sentry's fds that pins keep open.
+	maxFiles = 1024
+)
+
+// open charges a region to its process, before anything is pinned. It returns
+// the container's budget.
+func (a *Account) open(r *Region, src Source, memlock uint64) (uint64, error) {
+	l, space := a.ledger, src.AddressSpace()
+	pid, command := src.Process()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	p := l.processes[space]
+	if p == nil {
+		p = &process{space: space, pid: pid, command: command}
+	}
+	if locked := r.lockedBytes(); locked > 0 && p.locked+locked > memlock {
+		return 0, overBudget(ReasonMemlock, "the process's RLIMIT_MEMLOCK", locked, p.locked, memlock)
+	}
+	l.processes[space] = p
+	p.locked += r.lockedBytes()
+	p.regions++
+	r.process = p
+	return a.budgetLocked(), nil
+}
+
+// underLock runs a test of the budget. Before it accepts a refusal, it looks for a
+// limit that has been raised.
+func (l *Ledger) underLock(test func() error) error {
+	locked := func() error {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return test()
+	}
+	if locked() == nil {
+		return nil
+	}
+	l.room.refresh()
+	return locked()
+}
+
+// checkGrowth tests that the budgets have so much left.
+func (a *Account) checkGrowth(bytes uint64) error {
+	return a.ledger.underLock(func() error { return a.mayGrowLocked(bytes, bytes) })
+}
+
+// check tests that a region could be charged, with unnamed bytes more.
+func (a *Account) check(r *Region, unnamed uint64) error {
+	return a.ledger.underLock(func() error {
+		_, err := a.measureLocked(r, unnamed)
+		return err
+	})
+}
+
+// charge enters a region whose pages are all known.
+func (a *Account) charge(r *Region) error {
+	return a.ledger.underLock(func() error {
+		growth, err := a.measureLocked(r, 0)
+		if err != nil {
+			return err
+		}
+		a.countLocked(r, 1)
+		r.unsettled = growth
+		for i, t := range a.tallies() {
+			t.unsettled += growth[i]
+		}
+		r.charged, r.older = true, a.newest
+		if r.older != nil {
+			r.older.newer = r
+		}
+		a.newest = r
+		return nil
+	})
+}
+
+// measureLocked returns what a region would add to each tally, if all limits allow it.
+func (a *Account) measureLocked(r *Region, unnamed uint64) (growth [2]uint64, err error) {
+	l := a.ledger
+	a.countLocked(r, 1)
+	sandbox, container, registered, runs, files := l.tally.bytes, a.tally.bytes, l.tally.allRegistered(), l.runs, len(l.files)
+	a.countLocked(r, -1)
+	growth = [2]uint64{sandbox - l.tally.bytes + unnamed, container - a.tally.bytes + unnamed}
+	if err := a.mayGrowLocked(growth[0], growth[1]); err != nil {
+		return growth, err
+	}
+	switch allowedRuns, budget := int(l.affordableLocked(maxRuns, memoryPerRun)), l.budgetLocked(); {
+	case runs > allowedRuns:
+		err = &LimitError{ReasonScatter, fmt.Sprintf("pinned memory would lie in %d pieces, and %d are allowed", runs, allowedRuns)}
+	case files > maxFiles:
+		err = &LimitError{ReasonScatter, fmt.Sprintf("pinned memory would lie in %d host files, and %d are allowed", files, maxFiles)}
+	case registered/maxOverlap > budget:
+		err = overBudget(ReasonOverlap, "the allowance for registering pages again", r.span, registered-r.span, budget*maxOverlap)
+	}
+	return growth, err
+}
+
+func (a *Account) mayGrowLocked(sandboxGrowth, containerGrowth uint64) error {
+	l := a.ledger
+	if budget := l.budgetLocked(); sandboxGrowth > 0 && l.tally.bytes+sandboxGrowth > budget {
+		return overBudget(ReasonSandbox, "the sandbox's pin budget", sandboxGrowth, l.tally.bytes, budget)
+	}
+	if budget := a.budgetLocked(); containerGrowth > 0 && a.tally.bytes+containerGrowth > budget {
+		return overBudget(ReasonContainer, "the container's pin budget", containerGrowth, a.tally.bytes, budget)
+	}
+	return nil
+}
+
+// tallies returns the sandbox's and the container's.
+func (a *Account) tallies() [2]*tally { return [2]*tally{&a.ledger.tally, &a.tally} }
+
+func (a *Account) countLocked(r *Region, delta int32) {
+	l := a.ledger
+	for _, t := range a.tallies() {
+		t.update(r.runs, r, delta)
+		t.registered[r.Purpose] += uint64(int64(delta) * int64(r.span))
+	}
+	l.runs += int(delta) * len(r.runs)
+	for _, run := range r.runs {
+		if !kindOf(run.Store).hostFile() {
+			continue
+		}
+		if l.files[run.Store] += delta; l.files[run.Store] == 0 {
+			delete(l.files, run.Store)
+		}
+	}
+}
+
+func (a *Account) settle(r *Region) {
+	a.ledger.mu.Lock()
+	defer a.ledger.mu.Unlock()
+	r.settled = true
+	a.ledger.countCacheLocked(r, 1)
+	a.notePeakLocked(r)
+}
+
+func (l *Ledger) countCacheLocked(r *Region, delta int32) {
+	for i, run := range r.runs {
+		if kindOf(run.Store).cache() {
+			l.cache.update(r.runs[i:i+1], r, delta)
+			l.room.cache.Store(l.cache.bytes)
+		}
+	}
+}
+
+// notePeakLocked is called once the host has pinned r, or r is gone.
+func (a *Account) notePeakLocked(r *Region) {
+	for i, t := range a.tallies() {
+		t.unsettled -= r.unsettled[i]
+		t.peak = max(t.peak, t.bytes-min(t.bytes, t.unsettled))
+	}
+	r.unsettled = [2]uint64{}
+}
+
+// refund undoes open, and charge if that succeeded.
+func (a *Account) refund(r *Region) {
+	l := a.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r.process.locked -= r.lockedBytes()
+	if r.process.regions--; r.process.regions == 0 {
+		delete(l.processes, r.process.space)
+	}
+	if !r.charged {
+		return
+	}
+	a.countLocked(r, -1)
+	a.notePeakLocked(r)
+	if r.settled {
+		l.countCacheLocked(r, -1)
+	}
+	if r.older != nil {
+		r.older.newer = r.newer
+	}
+	if r.newer != nil {
+		r.newer.older = r.older
+	} else {
+		a.newest = r.older
+	}
+	r.charged, r.older, r.newer = false, nil, nil
+}
+
+func (t *tally) allRegistered() (bytes uint64) {
+	for _, b := range t.registered {
+		bytes += b
+	}
+	return bytes
+}

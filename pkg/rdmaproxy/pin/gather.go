@@ -1,0 +1,126 @@
+package pin
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// stepSize bounds how long Source.Pin holds the address space's lock, which a
+// doorbell needs too.
+const stepSize = 16 << 20
+
+// Copy is memory that an address space must commit before its pages can be named,
+// as for copy-on-write.
+type Copy struct {
+	// Covers is how much of the range it serves.
+	Covers uint64
+	// Commits is the memory that it takes, and Holds how much of that a pin keeps.
+	Commits, Holds uint64
+}
+
+// GatedSource is a Source that asks before it commits memory.
+type GatedSource interface {
+	Source
+	// PinGated is Pin, but stops without an error at a Copy that allow refuses.
+	// allow does not block.
+	PinGated(runs []Run, start, length uint64, writable bool, allow func(Copy) bool) ([]Run, error)
+}
+
+// predictedSource gates a plain Source by what it predicts.
+type predictedSource struct{ Source }
+
+func (s predictedSource) PinGated(runs []Run, start, length uint64, writable bool, allow func(Copy) bool) ([]Run, error) {
+	if size := s.CopySize(start, length); size > 0 && !allow(Copy{Covers: length, Commits: size, Holds: size}) {
+		return runs, nil
+	}
+	return s.Pin(runs, start, length, writable)
+}
+
+// gather pins the region's pages, and has them admitted. Nothing is committed
+// before all of the region is known to fit: a first walk names the pages that
+// exist and adds up the copies, and only a second walk makes those.
+func (r *Region) gather(src Source, budget uint64) error {
+	gated, ok := src.(GatedSource)
+	if !ok {
+		gated = predictedSource{src}
+	}
+	// A third walk is needed only if the address space changes meanwhile, or a file
+	// has to be read before it can be copied.
+	var allowance, refusedCopies uint64
+	var refusal error
+	for {
+		runs, missing, err := r.walk(gated, allowance, budget)
+		unpin(r.runs)
+		if r.runs = runs; err != nil {
+			return err
+		}
+		if refusal != nil && missing.Commits >= refusedCopies {
+			return refusal
+		}
+		err = r.admit(missing)
+		_, refused := errors.AsType[*LimitError](err)
+		switch {
+		case missing.Covers == 0, err != nil && !refused:
+			return err
+		case refused:
+			// Another thread may have made the very same copies by now.
+			allowance, refusal, refusedCopies = 0, err, missing.Commits
+		default:
+			allowance, refusal = missing.Commits, nil
+		}
+	}
+}
+
+// admit tests the budget, and waits for room, for the runs so far and the copies to come.
+func (r *Region) admit(missing Copy) error {
+	if err := r.account.check(r, missing.Holds); err != nil {
+		return err
+	}
+	old := r.claim
+	r.claim = &claim{runs: r.runs, copies: missing.Commits, overhead: r.span / overheadDivisor}
+	return r.account.ledger.admit(r.claim, old, r.waiter, !r.Impatient)
+}
+
+// walk pins what it can while committing at most allowance. It returns the sum of
+// the copies that it left out.
+func (r *Region) walk(src GatedSource, allowance, budget uint64) (runs []Run, missing Copy, err error) {
+	var skipped uint64
+	allow := func(c Copy) bool {
+		if c.Commits <= allowance {
+			allowance -= c.Commits
+			return true
+		}
+		skipped = c.Covers
+		missing = Copy{missing.Covers + c.Covers, missing.Commits + c.Commits, missing.Holds + c.Holds}
+		return false
+	}
+	first := r.firstPage()
+	for at, end := first, first+r.span; at < end; {
+		if at-first > budget {
+			// The rest cannot fit, and might take very long to walk.
+			if err := r.account.checkGrowth(r.span); err != nil {
+				return runs, missing, err
+			}
+		}
+		known, length := len(runs), min(stepSize-at%stepSize, end-at)
+		skipped = 0
+		if runs, err = src.PinGated(runs, at, length, r.Writable, allow); err != nil {
+			return runs, missing, err
+		}
+		if skipped != 0 {
+			length = skipped
+			for _, run := range runs[known:] {
+				length += run.Length
+			}
+		}
+		if runs = coalesce(runs, known); len(runs) > maxRuns {
+			return runs, missing, &LimitError{ReasonScatter, fmt.Sprintf("the range lies in more than %d pieces", maxRuns)}
+		}
+		at += length
+	}
+	if cap(runs) > 2*len(runs) {
+		runs = slices.Clone(runs)
+	}
+	return runs, missing, nil
+}

@@ -1,0 +1,100 @@
+package boot
+
+import (
+	"os"
+	"strconv"
+	"strings"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/hostos"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
+)
+
+// podMemoryAnnotation is where containerd notes a pod's memory limit.
+const podMemoryAnnotation = "io.kubernetes.cri.sandbox-memory"
+
+// gauge implements pin.Gauge.
+type gauge struct{ *proxy }
+
+func (g gauge) Refresh() { g.followMemoryLimit() }
+
+func (g gauge) Room(need, pinnedCache uint64) (uint64, string) {
+	return g.cgroups.Load().Room(need, pinnedCache)
+}
+
+func (g gauge) Releasing() bool {
+	g.mu.Lock()
+	k := g.kernel
+	g.mu.Unlock()
+	return k != nil && uverbs.Releasing(k)
+}
+
+// AdmitForkCopy implements mm.PinOwner.AdmitForkCopy.
+func (p *proxy) AdmitForkCopy(ctx context.Context, length uint64) (done func(), err error) {
+	if t := kernel.TaskFromContext(ctx); t != nil {
+		if c := p.container(t.ContainerID()); c != nil {
+			return c.verbs.AdmitForkCopy(length)
+		}
+	}
+	return func() {}, nil
+}
+
+// unenforced returns a container's memory limit, or 0 if the sandbox's cgroup
+// enforces it. The budget then follows that cgroup, whoever changes it.
+func (p *proxy) unenforced(id string, limit uint64) uint64 {
+	if enforced := p.cgroups.Load().Refresh(); id == p.rootID && enforced != 0 && enforced <= limit {
+		return 0
+	}
+	return limit
+}
+
+// hostMaxMapCount returns vm.max_map_count, or 0 if it cannot be read.
+func hostMaxMapCount() int {
+	text, _ := os.ReadFile("/proc/sys/vm/max_map_count")
+	count, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return count
+}
+
+func hostPinsForWriting() bool {
+	version, err := hostos.KernelVersion()
+	return err == nil && version.LessThan(6, 2)
+}
+
+// declaredMemory returns the memory limit that a pod's annotations state. Nothing
+// enforces it and a pod's author may have written it, so it counts only if it is
+// below the default budget of a sandbox without a limit.
+func declaredMemory(root *specs.Spec, hostMemory uint64) uint64 {
+	bytes, err := strconv.ParseUint(root.Annotations[podMemoryAnnotation], 10, 64)
+	if err != nil || bytes > hostMemory/4 {
+		return 0
+	}
+	return bytes
+}
+
+// followMemoryLimit sets the sandbox's budget by its present memory limit, and
+// returns that limit. The kubelet resizes a pod without telling the runtime, so
+// this runs at each chance and not only for `runsc update`.
+func (p *proxy) followMemoryLimit() uint64 {
+	p.limitMu.Lock()
+	defer p.limitMu.Unlock()
+	limit := p.cgroups.Load().Refresh()
+	if limit == 0 {
+		limit = p.declaredMemory
+	}
+	p.verbs.SetMemoryLimit(limit)
+	return limit
+}
+
+func (p *proxy) warnIfUnlimited() {
+	if p.followMemoryLimit() != 0 || p.conf.PinLimit.Bytes != 0 {
+		return
+	}
+	p.warnNoLimit.Do(func() {
+		p.log.Warnf("the sandbox has no memory limit, so it may pin %v of the host's memory, and so may every other such sandbox; "+
+			"set a memory limit, or --rdmaproxy-pin-limit in bytes", pin.Size(p.verbs.Totals().Limit))
+	})
+}

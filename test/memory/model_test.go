@@ -1,0 +1,251 @@
+//go:build lab
+
+package memory
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
+)
+
+var (
+	steps = flag.Int("steps", 250, "length of the model test, on each platform")
+	seed  = flag.Uint64("seed", 1, "seed of the model test")
+)
+
+const (
+	modelLimit    = 112 * mib
+	modelBuffers  = 10
+	largestBuffer = 24 * mib
+	// spare is what the program leaves free when it touches memory, which no limit
+	// of the proxy's guards. A touch may commit a huge page at either end.
+	spare = 16*mib + 2*hugePage
+)
+
+type modelBuffer struct {
+	kind
+	whole command
+}
+
+// model draws steps, and knows what the client holds.
+type model struct {
+	*job
+	sandbox sandbox
+	random  *rand.Rand
+	// before holds the pages that the card had before the client started.
+	before  map[int64]bool
+	buffers map[int]modelBuffer
+	live    []command
+	forked  bool
+	limit   int
+
+	taken    int
+	outcomes map[string]int
+	recent   []string
+}
+
+// The card is the witness of what the host has pinned.
+func TestModel(t *testing.T) {
+	rig.LabOnly(t)
+	if rig.SoftRoCE() {
+		t.Skip("the lab runs this on the emulated ConnectX")
+	}
+	config := volumes(t, rig.Config{MemoryLimit: modelLimit}, modelBuffers*largestBuffer+modelLimit*2)
+	config = withImage(t, config, largestBuffer)
+	for i, platform := range rig.Platforms() {
+		t.Run(platform, func(t *testing.T) {
+			config.Platform = platform
+			m := &model{
+				sandbox: startSandbox(t, config), random: rand.New(rand.NewPCG(*seed, uint64(i))), limit: modelLimit,
+				before: rig.HeldPages(t, rig.Device()), buffers: make(map[int]modelBuffer), outcomes: make(map[string]int),
+			}
+			m.job = m.sandbox.startJob(t)
+			m.run()
+		})
+	}
+}
+
+func (m *model) run() {
+	t := m.t
+	charged, start := m.charged(), m.settledUsage()
+	defer func() {
+		t.Logf("seed %d, %d steps: %v", *seed, m.taken, m.outcomes)
+		if t.Failed() {
+			t.Logf("last steps: %q\n%s", m.recent, m.sandbox.Cgroup(t, "memory.stat"))
+		}
+	}()
+	for m.taken < *steps {
+		m.step()
+	}
+	assert.NotZero(t, m.outcomes["register ok"])
+	assert.NotZero(t, m.outcomes["register ENOMEM"])
+
+	m.do(command{name: "reap"})
+	for _, b := range m.buffers {
+		m.do(b.whole.as("unmap"))
+	}
+	for _, c := range m.live {
+		m.do(c.as("deregister"))
+	}
+	assert.Equal(t, charged, m.charged())
+	rig.Eventually(t, func() error {
+		// The Sentry keeps its grown heap for a while, and the client its threads' stacks.
+		if end := m.settledUsage(); end.shared > start.shared+2*hugePage || end.all > start.all+spare {
+			return fmt.Errorf("the cgroup holds %+v, and began with %+v", end, start)
+		}
+		return nil
+	})
+}
+
+type usage struct{ all, shared int }
+
+func (m *model) usage() usage {
+	return usage{m.sandbox.counter(m.t, "memory.current", ""), m.sandbox.counter(m.t, "memory.stat", "shmem")}
+}
+
+// settledUsage leaves out the page cache that nothing pins.
+func (m *model) settledUsage() usage {
+	// This fails once there is no more to reclaim.
+	_ = os.WriteFile(filepath.Join(m.sandbox.CgroupDir(m.t), "memory.reclaim"), []byte("1G"), 0)
+	return m.usage()
+}
+
+// affords reports whether the program itself may commit so much under a limit.
+func (m *model) affords(bytes, limit int) bool {
+	return m.usage().all+bytes+spare <= limit || m.settledUsage().all+bytes+spare <= limit
+}
+
+func (m *model) step() {
+	slot := m.random.IntN(modelBuffers)
+	b, mapped := m.buffers[slot]
+	switch choice := m.random.IntN(100); {
+	case !mapped:
+		k := kinds[m.random.IntN(len(kinds))]
+		whole := command{name: "map", kind: k.name, slot: slot, length: (1 + m.random.IntN(largestBuffer/hugePage)) * hugePage, readOnly: k.readOnly}
+		m.buffers[slot] = modelBuffer{k, whole}
+		m.take(whole)
+	case choice < 20:
+		m.take(m.registration(b))
+	case choice < 32:
+		m.take(m.rivals(b)...)
+	case choice < 56 && len(m.live) > 0:
+		m.take(m.deregistration())
+	case choice < 70:
+		// A private mapping commits the file's page as well as the copy.
+		if c := m.someRange(b); b.name != "erofs" && m.affords(2*c.length, m.limit) {
+			m.take(c.as("touch"))
+		}
+	case choice < 80:
+		delete(m.buffers, slot)
+		m.take(b.whole.as("unmap"))
+	case choice < 86 && b.file:
+		m.take(b.whole.as("truncate"))
+	case choice < 92:
+		m.take(m.someRange(b).as("discard"))
+	case choice < 96 && m.forked:
+		m.take(command{name: "reap"})
+	case choice < 96 && m.affords(0, m.limit):
+		m.take(command{name: "fork"})
+	case choice >= 96:
+		m.changeLimit()
+	}
+}
+
+func (m *model) someRange(b modelBuffer) command {
+	pages := b.whole.length / page
+	length := []int{1, 1 + m.random.IntN(pages), pages}[m.random.IntN(3)]
+	return b.whole.part(m.random.IntN(pages-length+1)*page, length*page)
+}
+
+func (m *model) registration(b modelBuffer) command {
+	c := m.someRange(b).as("register")
+	m.regions++
+	c.region, c.readOnly = m.regions%10000, c.readOnly || m.random.IntN(4) == 0
+	return c
+}
+
+func (m *model) deregistration() command {
+	i := m.random.IntN(len(m.live))
+	c := m.live[i]
+	m.live = slices.Delete(m.live, i, i+1)
+	return c.as("deregister")
+}
+
+// rivals returns steps for several threads, some of them on one buffer.
+func (m *model) rivals(shared modelBuffer) (commands []command) {
+	slots := slices.Sorted(maps.Keys(m.buffers))
+	for range 2 + m.random.IntN(5) {
+		other := m.buffers[slots[m.random.IntN(len(slots))]]
+		switch choice := m.random.IntN(10); {
+		case choice < 2:
+			commands = append(commands, m.registration(shared))
+		case choice < 5:
+			commands = append(commands, m.registration(other))
+		case choice < 6:
+			commands = append(commands, m.someRange(other).as("discard"))
+		case len(m.live) > 0:
+			commands = append(commands, m.deregistration())
+		}
+	}
+	return append(commands, m.registration(shared))
+}
+
+func (m *model) changeLimit() {
+	limit := modelLimit + (m.random.IntN(65)-32)*mib
+	if !m.affords(0, limit) {
+		return
+	}
+	file := []string{"memory.max", "memory.high"}[m.random.IntN(2)]
+	m.sandbox.set(m.t, "memory.max", 2*modelLimit)
+	m.sandbox.set(m.t, "memory.high", "max")
+	m.sandbox.set(m.t, file, limit)
+	m.limit = limit
+	m.note(fmt.Sprint(file, " ", limit), "limit")
+}
+
+func (m *model) note(step, outcome string) {
+	m.taken++
+	m.outcomes[outcome]++
+	m.recent = append(m.recent[max(0, len(m.recent)-19):], step+": "+outcome)
+}
+
+// take runs steps at once, and checks the promises after them.
+func (m *model) take(commands ...command) {
+	t := m.t
+	charged, shared := m.charged(), m.usage().shared
+	answers := m.ask(commands...)
+	for i, c := range commands {
+		m.note(c.String(), c.name+" "+answers[i])
+		if answers[i] != "ok" {
+			require.Contains(t, []string{"register ENOMEM", "fork ENOMEM"}, c.name+" "+answers[i])
+		} else if c.name == "register" {
+			m.live = append(m.live, c)
+		} else if c.name == "fork" || c.name == "reap" {
+			m.forked = c.name == "fork"
+		}
+	}
+	m.sandbox.requireAlive(t)
+	now := m.charged()
+	if len(commands) == 1 && answers[0] == "ENOMEM" {
+		require.Equal(t, charged, now, "a refusal was charged")
+		rig.Eventually(t, func() error {
+			if grown := m.usage().shared - shared; grown > mib {
+				return fmt.Errorf("a refusal committed %d bytes", grown)
+			}
+			return nil
+		})
+	}
+	held := rig.HeldPages(t, rig.Device())
+	maps.DeleteFunc(held, func(frame int64, _ bool) bool { return m.before[frame] })
+	require.GreaterOrEqual(t, now, len(held)*page, "the card holds more than is charged")
+}

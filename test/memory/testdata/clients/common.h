@@ -1,0 +1,1 @@
+#include "../../../rdma/testdata/clients/common.h"
