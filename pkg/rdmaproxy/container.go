@@ -2,8 +2,6 @@ package rdmaproxy
 
 import (
 	"errors"
-	"maps"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -61,62 +59,6 @@ func (s *Sandbox) NewContainer(config ContainerConfig) *Container {
 
 // SetMemoryLimit follows a change of the container's memory limit. Zero means none.
 func (c *Container) SetMemoryLimit(bytes uint64) { c.account.SetMemoryLimit(bytes) }
-
-// Open puts the proxy in front of a host file that was just opened. The File
-// owns host, and so does a failed Open.
-func (c *Container) Open(device Device, host Host) (*File, error) {
-	f, err := c.open(device, host)
-	if err != nil {
-		host.Close()
-		return nil, c.report("open "+device.Name, err)
-	}
-	return f, nil
-}
-
-func (c *Container) open(device Device, host Host) (*File, error) {
-	d, ok := driver.Lookup(device.DriverID)
-	if !ok {
-		return nil, driver.Unsupported("driver %d is not supported", device.DriverID)
-	}
-	s := c.sandbox
-	f := &File{
-		container: c, device: device, host: host, rules: d.NewContext(s.config.Drivers),
-		objects: make(map[uint32]*object), queues: make(map[uint64]*queue),
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.frozen > 0:
-		return nil, ErrFrozen
-	case c.closed:
-		return nil, unix.ENXIO
-	}
-	if err := c.takeLocked(contexts, 1, s.config.Caps.Contexts); err != nil {
-		return nil, err
-	}
-	if c.devices[device.Name] == nil {
-		c.devices[device.Name] = &deviceCounts{limit: c.config.DeviceLimits[device.Name], qps: make(map[uint32]int)}
-	}
-	f.table, f.deviceCounts = s.tableLocked(d), c.devices[device.Name]
-	c.files[f] = struct{}{}
-	return f, nil
-}
-
-// Close destroys the container's objects and returns its pins, also where one of
-// its files lives on, in another container or in a socket's queue.
-func (c *Container) Close() {
-	s := c.sandbox
-	s.mu.Lock()
-	c.closed = true
-	files := slices.Collect(maps.Keys(c.files))
-	s.mu.Unlock()
-	for _, f := range files {
-		f.shutdown()
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.containers = slices.DeleteFunc(s.containers, func(other *Container) bool { return other == c })
-}
 
 // OwnsQP reports whether the container has a queue pair of that number on a device.
 func (c *Container) OwnsQP(device string, qpn uint32) bool {

@@ -30,7 +30,7 @@ func (r *request) copyOut(succeeded bool) error {
 			wireChanged = true
 		}
 	}
-	if succeeded && r.effects != nil {
+	if succeeded && r.transaction != nil {
 		for _, c := range r.copies {
 			if err := r.task.CopyOut(c.addr, c.data); err != nil {
 				return err

@@ -1,10 +1,8 @@
 package rdmaproxy
 
 import (
-	"errors"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 	gsync "gvisor.dev/gvisor/pkg/sync"
@@ -21,7 +19,7 @@ type File struct {
 	deviceCounts *deviceCounts
 	host         Host
 	table        *abi.Table
-	rules        driver.Context
+	driver       driver.Context
 
 	// gate lets shutdown wait for running requests, and never makes one wait.
 	gate         gsync.Gate
@@ -33,7 +31,6 @@ type File struct {
 	moving  sync.RWMutex
 	windows atomic.Int64
 
-	// mu is held only to read or change the maps. Doorbells never take it.
 	mu      sync.Mutex
 	objects map[uint32]*object       // guarded by mu
 	queues  map[uint64]*queue        // guarded by mu
@@ -41,87 +38,42 @@ type File struct {
 	shared  map[sharedKey]*sharedPin // guarded by mu
 }
 
-// Ioctl serves RDMA_VERBS_IOCTL, whose header is at addr.
-func (f *File) Ioctl(t Task, addr uint64) error {
-	r := newRequest(f, t)
-	return r.finish(r.decodeIoctl(addr))
-}
-
-// Write serves a write(2) of count bytes at addr, whole or not at all.
-func (f *File) Write(t Task, addr, count uint64) error {
-	r := newRequest(f, t)
-	return r.finish(r.decodeWrite(addr, count))
-}
-
-// finish serves a request that has been decoded, or failed to be, and frees it.
-func (r *request) finish(err error) error {
-	s := r.file.container.sandbox
-	op := abi.OpUnknown
-	if r.verb != nil {
-		op = r.verb.Op
-	}
-	var start time.Time
-	if s.config.Trace != nil || op == abi.OpRegMR {
-		start = time.Now()
-	}
-	if err == nil {
-		err = r.serve()
-	}
-	result := ResultOK
+// Open puts the proxy in front of a host file that was just opened. The File
+// owns host, and so does a failed Open.
+func (c *Container) Open(device Device, host Host) (*File, error) {
+	f, err := c.open(device, host)
 	if err != nil {
-		result, err = r.classify(err)
-	} else if op == abi.OpRegMR && s.config.Registered != nil {
-		s.config.Registered(time.Since(start))
+		host.Close()
+		return nil, c.report("open "+device.Name, err)
 	}
-	s.verbs[op][result].Add(1)
-	if s.config.Trace != nil {
-		s.config.Trace(r.describe(err, time.Since(start)))
-	}
-	r.free()
-	return err
+	return f, nil
 }
 
-func (r *request) serve() error {
-	if !r.file.gate.Enter() {
-		// Its container has stopped. Linux answers so once a device is gone.
-		return unix.EIO
+func (c *Container) open(device Device, host Host) (*File, error) {
+	d, ok := driver.Lookup(device.DriverID)
+	if !ok {
+		return nil, driver.Unsupported("driver %d is not supported", device.DriverID)
 	}
-	defer r.file.gate.Leave()
-	defer r.unwind()
-
-	if err := r.validate(); err != nil {
-		return err
+	s := c.sandbox
+	f := &File{
+		container: c, device: device, host: host, driver: d.NewContext(s.config.Drivers),
+		objects: make(map[uint32]*object), queues: make(map[uint64]*queue),
 	}
-	if err := r.authorise(); err != nil {
-		return err
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.frozen > 0:
+		return nil, ErrFrozen
+	case c.closed:
+		return nil, unix.ENXIO
 	}
-	r.stage()
-	if err := r.reserve(); err != nil {
-		return err
+	if err := c.takeLocked(contexts, 1, s.config.Caps.Contexts); err != nil {
+		return nil, err
 	}
-	if err := r.translate(); err != nil {
-		return err
+	if c.devices[device.Name] == nil {
+		c.devices[device.Name] = &deviceCounts{limit: c.config.DeviceLimits[device.Name], qps: make(map[uint32]int)}
 	}
-	err := r.callHost()
-	if err == nil {
-		err = r.commit()
-	}
-	if fault := r.copyOut(err == nil); fault != nil {
-		err = fault
-	}
-	if err != nil {
-		r.rollBack()
-	}
-	return err
-}
-
-func (r *request) classify(err error) (Result, error) {
-	if _, ok := err.(unix.Errno); ok { //nolint:errorlint // Only a bare errno is Linux's own answer.
-		return ResultError, err
-	}
-	errno := r.file.container.report(r.name(), err)
-	if _, declined := errors.AsType[*driver.Declined](err); declined || errno == err {
-		return ResultError, errno
-	}
-	return ResultRefused, errno
+	f.table, f.deviceCounts = s.tableLocked(d), c.devices[device.Name]
+	c.files[f] = struct{}{}
+	return f, nil
 }

@@ -61,7 +61,7 @@ func (f *File) Map(offset, length uint64) (*Mapping, error) {
 		return nil, unix.EIO
 	}
 	defer f.gate.Leave()
-	rules, err := f.rules.Map(offset, length)
+	rules, err := f.driver.Map(offset, length)
 	if err != nil {
 		return nil, f.container.report("mmap", err)
 	}

@@ -24,13 +24,13 @@ type object struct {
 	serial uint64
 
 	mu       sync.Mutex
-	dead     bool               // guarded by mu
-	hasQPN   bool               // guarded by mu
-	qpn      uint32             // guarded by mu
-	access   uint32             // guarded by mu
-	holdings []holding          // guarded by mu
-	groups   map[group]struct{} // guarded by mu
-	note     any                // guarded by mu; the driver's
+	dead     bool           // guarded by mu
+	hasQPN   bool           // guarded by mu
+	qpn      uint32         // guarded by mu
+	access   uint32         // guarded by mu
+	holdings []holding      // guarded by mu
+	groups   map[group]bool // guarded by mu
+	note     any            // guarded by mu; the driver's
 }
 
 // group is an ATTACH_MCAST request without its reserved member.

@@ -32,8 +32,8 @@ type requestState struct {
 	// message is the request for the host.
 	message []byte
 
-	// effects is nil until the request takes anything, which a doorbell never does.
-	*effects
+	// transaction is nil until the request takes anything, which a doorbell never does.
+	*transaction
 }
 
 // arg is one attribute of a request.
@@ -97,6 +97,12 @@ func (r *request) sent(at abi.Location) uint64 { return at.Field.Get(r.args[at.A
 
 // answered returns a field as the host has it.
 func (r *request) answered(at abi.Location) uint64 { return at.Field.Get(r.args[at.Attr].host) }
+
+// put sets a param of an internal request, before it is staged.
+func (r *request) put(p abi.Param, value uint64) {
+	at := r.verb.Locate(p)
+	at.Field.Put(r.args[at.Attr].input, value)
+}
 
 // set changes a field of the host's copy.
 func (r *request) set(at abi.Location, value uint64) { at.Field.Put(r.args[at.Attr].host, value) }

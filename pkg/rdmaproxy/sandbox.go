@@ -37,7 +37,6 @@ type Sandbox struct {
 	log    ratelog.Logger
 	verbs  [abi.NumOps][NumResults]atomic.Uint64
 
-	// mu is held only for bookkeeping, never across a call to a Task or a Host.
 	mu         sync.Mutex
 	tables     map[*driver.Driver]*abi.Table // guarded by mu
 	containers []*Container                  // guarded by mu

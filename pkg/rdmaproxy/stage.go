@@ -2,11 +2,7 @@ package rdmaproxy
 
 import (
 	"math"
-	"runtime"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -80,27 +76,4 @@ func (r *request) stageAttr(attr *abi.Attr, a *arg, at int) {
 	} else {
 		copy(a.host, a.input)
 	}
-}
-
-func (r *request) callHost() error {
-	if r.isContextCommand() {
-		return r.getContextByMethod()
-	}
-	var err error
-	switch op := r.verb.Op; op {
-	case abi.OpPostSend, abi.OpNotifyCQ, abi.OpPollCQ:
-		// The data path waits for no slow verb.
-		err = r.file.host.Ioctl(r.message, op != abi.OpPollCQ)
-	default:
-		interrupted := r.file.container.sandbox.ledger.Slow(pin.WaiterOf(r.task), func() { err = r.file.host.Ioctl(r.message, false) })
-		if interrupted != nil {
-			return interrupted
-		}
-	}
-	// The message points to buffers that only r keeps alive.
-	runtime.KeepAlive(r)
-	if err == unix.EBADF && r.effects != nil && r.notDMABuf {
-		return unix.EINVAL
-	}
-	return err
 }

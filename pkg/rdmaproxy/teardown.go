@@ -31,6 +31,22 @@ func (f *File) Close() {
 	}
 }
 
+// Close destroys the container's objects and returns its pins, also where one of
+// its files lives on, in another container or in a socket's queue.
+func (c *Container) Close() {
+	s := c.sandbox
+	s.mu.Lock()
+	c.closed = true
+	files := slices.Collect(maps.Keys(c.files))
+	s.mu.Unlock()
+	for _, f := range files {
+		f.shutdown()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.containers = slices.DeleteFunc(s.containers, func(other *Container) bool { return other == c })
+}
+
 // shutdown destroys the objects one by one. Closing the host's file would do so
 // only if that were its last reference, which nothing here can tell, and a page
 // that is unpinned too early would take the device's writes to its next owner.
@@ -74,13 +90,21 @@ func teardownRank(typ abi.Object) int {
 func (f *File) tearDown(o *object) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	err := f.destroyOnHost(o)
-	// A device that is gone has taken its objects with it.
-	destroyed := err == nil || (errors.Is(err, unix.EIO) && f.deviceIsGone())
-	if destroyed {
+	err := f.destroy(o)
+	if errors.Is(err, unix.EIO) && f.deviceIsGone() {
+		// The device has taken its objects with it.
 		f.forget(o)
 	}
-	return destroyed
+	return o.dead
+}
+
+// deviceIsGone asks with a query that never reaches the firmware, whose own
+// failures are EIO too.
+func (f *File) deviceIsGone() bool {
+	r := f.internalCommand(abi.CommandQueryDevice)
+	defer r.free()
+	r.stage()
+	return errors.Is(r.callHost(), unix.EIO)
 }
 
 // abandon leaves an object to the closing of the host's file. Its pages stay

@@ -7,23 +7,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
-// translate fills in the addresses and fds that stage left void.
-func (r *request) translate() error {
-	if r.verb.Op == abi.OpPollCQ {
-		// The host writes as many completions as it is asked for, however short the buffer.
-		fit := (r.args[abi.IndexCoreOut].length - r.verb.Command.MinResponse) / abi.CompletionSize
-		r.set(r.verb.Locate(abi.ParamEntries), min(r.Param(abi.ParamEntries), uint64(fit)))
-	}
-	if r.verb.Op == abi.OpPostSend {
-		// The host allocates this much even with nothing to post, and a doorbell must not sleep.
-		r.set(r.verb.Locate(abi.ParamEntrySize), abi.SendRequestSize)
-	}
-	if r.effects != nil && r.doomed {
-		return nil
-	}
+// translateFDs gives the host its own number for each fd that the request uses.
+func (r *request) translateFDs() error {
 	for _, at := range r.verb.Guarded {
 		if at.Field.Kind != abi.UsedFD || !r.holds(at) {
 			continue
@@ -32,23 +21,7 @@ func (r *request) translate() error {
 			return err
 		}
 	}
-	var err error
-	switch r.verb.Op {
-	case abi.OpRegMR:
-		err = r.translateRegistration()
-	case abi.OpReregMR:
-		err = r.translateReregistration()
-	case abi.OpRegDMABufMR, abi.OpAllocDM:
-		r.countDeviceMemory()
-	case abi.OpDriver:
-		if r.Has(abi.ParamBufferFD) {
-			r.countDeviceMemory()
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return r.file.rules.Prepare(r)
+	return nil
 }
 
 func (r *request) translateFD(at abi.Location) error {
@@ -66,7 +39,7 @@ func (r *request) translateFD(at abi.Location) error {
 	hostFD, release, err := r.task.BorrowFD(fd, at.Field.FD)
 	switch {
 	case errors.Is(err, unix.EINVAL):
-		r.ensureEffects().notDMABuf = at.Field.FD == abi.FDDMABuf
+		r.begin().notDMABuf = at.Field.FD == abi.FDDMABuf
 		return nil
 	case errors.Is(err, unix.EBADF):
 		return nil
@@ -82,10 +55,54 @@ func (r *request) translateFD(at abi.Location) error {
 	return nil
 }
 
-func (r *request) hold(h holding) { r.ensureEffects().holdings = append(r.ensureEffects().holdings, h) }
+// newFD locates the fd that the verb creates. Its Field is nil if there is none.
+func (r *request) newFD() abi.Location {
+	for _, at := range r.verb.Guarded {
+		if at.Field.Kind == abi.NewFD {
+			return at
+		}
+	}
+	return abi.Location{}
+}
 
-func (r *request) countDeviceMemory() {
-	c, length := r.file.container, r.Param(abi.ParamLength)
-	c.add(deviceMemory, length)
-	r.hold(holding{slot: driver.RegionSlot, release: func() { c.give(deviceMemory, length) }})
+// installNewFD gives the task an fd in place of the one that the host has created.
+func (r *request) installNewFD() error {
+	at := r.newFD()
+	if at.Field == nil {
+		return nil
+	}
+	hostFD := r.answered(at)
+	fd, remove, err := r.task.InstallEvents(int32(hostFD), r.file.container.addEventFile(hostFD).closed)
+	if err != nil {
+		return err
+	}
+	r.set(at, uint64(fd))
+	r.removeFD = remove
+	return nil
+}
+
+func (r *request) pin(want pin.Request) (*pin.Region, error) {
+	tx := r.begin()
+	want.Device, want.Impatient = r.file.device.Name, tx.hasRoom
+	region, err := r.file.container.account.Pin(r.task, want)
+	tx.hasRoom = tx.hasRoom || err == nil
+	return region, err
+}
+
+// explainFault logs the cause of a pin's EFAULT, and returns any other error as it is.
+func (r *request) explainFault(want pin.Request, err error) error {
+	fault, ok := errors.AsType[pin.Fault](err)
+	if !ok {
+		return err
+	}
+	c, advice := r.file.container, ""
+	switch {
+	case !c.sandbox.config.HasGPU:
+	case fault == pin.Inaccessible:
+		advice = "; if this is GPU memory, register it as a dma-buf, with ibv_reg_dmabuf_mr"
+	case fault == pin.DeviceMemory:
+		advice = "; register GPU memory as a dma-buf, with ibv_reg_dmabuf_mr; for NCCL's host buffers, set NCCL_CUMEM_HOST_ENABLE=0"
+	}
+	c.sandbox.log.Topicf(string(fault), "container %s: %s of %d bytes at %#x: %v%s", c.config.ID, r.name(), want.Length, want.Start, fault, advice)
+	return unix.EFAULT
 }

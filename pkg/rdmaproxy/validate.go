@@ -1,6 +1,7 @@
 package rdmaproxy
 
 import (
+	"cmp"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -74,4 +75,13 @@ func (r *request) validateField(at abi.Location) error {
 		return unix.EINVAL
 	}
 	return nil
+}
+
+// refusalOf returns the answer to a verb that never reaches the host.
+func refusalOf(verb *abi.Verb) error {
+	refusal := &driver.Refusal{Errno: cmp.Or(verb.RefusalErrno, unix.EOPNOTSUPP), Reason: verb.Refusal}
+	if verb.Probe {
+		return (*driver.Declined)(refusal)
+	}
+	return refusal
 }

@@ -137,7 +137,7 @@ func (m *model) step() {
 	case choice < 20:
 		m.take(m.registration(b))
 	case choice < 32:
-		m.take(m.rivals(b)...)
+		m.take(m.concurrent(b)...)
 	case choice < 56 && len(m.live) > 0:
 		m.take(m.deregistration())
 	case choice < 70:
@@ -181,8 +181,8 @@ func (m *model) deregistration() command {
 	return c.as("deregister")
 }
 
-// rivals returns steps for several threads, some of them on one buffer.
-func (m *model) rivals(shared modelBuffer) (commands []command) {
+// concurrent returns steps for several threads, some of them on one buffer.
+func (m *model) concurrent(shared modelBuffer) (commands []command) {
 	slots := slices.Sorted(maps.Keys(m.buffers))
 	for range 2 + m.random.IntN(5) {
 		other := m.buffers[slots[m.random.IntN(len(slots))]]

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// reservation is a range of the Sentry's address space that a view owns.
+// reservation is a range of the Sentry's address space that an alias owns.
 type reservation struct {
 	addr   uintptr
 	length uint64

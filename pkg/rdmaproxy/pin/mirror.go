@@ -22,27 +22,27 @@ const (
 // Mirror is a region's pages, side by side in the Sentry's address space. The
 // host keeps what it has pinned through a mirror after that is closed.
 type Mirror struct {
-	pool *mirrors
-	view *view
-	addr uint64
+	pool  *mirrors
+	alias *alias
+	addr  uint64
 	// brief is its part of mirrors.brief.
 	brief int
 }
 
-// view is a mapping of runs. It maps store offsets and not pages, so the host
+// alias is a mapping of runs. It maps store offsets and not pages, so the host
 // kernel keeps it true: it cannot go stale while it is idle.
-type view struct {
+type alias struct {
 	runs     []Run
 	writable bool
 	addr     uintptr
 	length   uint64
-	// reservation is empty if the view is the store's own mapping.
+	// reservation is empty if the alias is the store's own mapping.
 	reservation reservation
 	reusable    bool
 }
 
-// mirrors rations the Sentry's host mappings, and keeps recent views, since
-// filling a view's page tables costs more than the rest of a registration.
+// mirrors rations the Sentry's host mappings, and keeps recent aliases, since
+// filling an alias's page tables costs more than the rest of a registration.
 type mirrors struct {
 	// maxMappings is the limit for mappings that may last, and maxBrief that for a
 	// mirror that ends with its registration's host call.
@@ -52,8 +52,8 @@ type mirrors struct {
 	turn permits
 
 	mu       sync.Mutex
-	mappings int     // guarded by mu
-	idle     []*view // guarded by mu; oldest first
+	mappings int      // guarded by mu
+	idle     []*alias // guarded by mu; oldest first
 	// brief is the part of mappings that is about to come back. Guarded by mu.
 	brief int
 	// awaited is how many the first in line needs. Guarded by mu.
@@ -83,7 +83,7 @@ func (r *Region) Mirror() (Mirror, error) {
 	case filled:
 		brief = v.mappings()
 	case standing:
-		v = &view{runs: r.runs, writable: true, addr: r.runs[0].Addr, length: r.span}
+		v = &alias{runs: r.runs, writable: true, addr: r.runs[0].Addr, length: r.span}
 	default:
 		brief = stitchedMappings(r.runs)
 		err := pool.await(brief, r.waiter)
@@ -121,8 +121,8 @@ func (r *Region) GuardedMirror() (Mirror, error) {
 	return r.mirrorAt(v.addr, v), nil
 }
 
-func (r *Region) mirrorAt(addr uintptr, v *view) Mirror {
-	return Mirror{pool: &r.account.ledger.mirrors, view: v, addr: uint64(addr) + r.Start%pageSize}
+func (r *Region) mirrorAt(addr uintptr, v *alias) Mirror {
+	return Mirror{pool: &r.account.ledger.mirrors, alias: v, addr: uint64(addr) + r.Start%pageSize}
 }
 
 // Addr returns the Sentry's address for the region's start.
@@ -131,11 +131,11 @@ func (m Mirror) Addr() uint64 { return m.addr }
 // Close ends the mirror. The zero Mirror may be closed too.
 func (m Mirror) Close() {
 	switch {
-	case m.view == nil:
-	case m.view.reusable:
-		m.pool.putIdle(m.view)
+	case m.alias == nil:
+	case m.alias.reusable:
+		m.pool.putIdle(m.alias)
 	default:
-		m.pool.discard(m.view)
+		m.pool.discard(m.alias)
 	}
 	if m.brief != 0 {
 		m.pool.endBrief(m.brief)
@@ -143,8 +143,8 @@ func (m Mirror) Close() {
 }
 
 // stitch uses the mappings that the caller has taken, or gives them back.
-func (r *Region) stitch() (*view, error) {
-	l, v := r.account.ledger, &view{runs: r.runs, writable: r.Writable, length: r.span}
+func (r *Region) stitch() (*alias, error) {
+	l, v := r.account.ledger, &alias{runs: r.runs, writable: r.Writable, length: r.span}
 	var failure error
 	err := l.Slow(r.waiter, func() {
 		v.reservation, v.addr, failure = mapRuns(r.runs, r.span, r.Writable, l.mirrors.alwaysWritable)
@@ -159,15 +159,15 @@ func (r *Region) stitch() (*view, error) {
 // stitchedMappings includes what is left of the reservation on either side.
 func stitchedMappings(runs []Run) int { return len(runs) + 2 }
 
-func (v *view) mappings() int {
+func (v *alias) mappings() int {
 	if v.reservation.length == 0 {
 		return 0
 	}
 	return stitchedMappings(v.runs)
 }
 
-func (m *mirrors) discard(views ...*view) {
-	for _, v := range views {
+func (m *mirrors) discard(aliases ...*alias) {
+	for _, v := range aliases {
 		if n := v.mappings(); n > 0 {
 			v.reservation.unmap()
 			m.give(n)
@@ -175,7 +175,7 @@ func (m *mirrors) discard(views ...*view) {
 	}
 }
 
-func (m *mirrors) takeIdle(r *Region) *view {
+func (m *mirrors) takeIdle(r *Region) *alias {
 	if r.span < minCachedSize {
 		return nil
 	}
@@ -191,7 +191,7 @@ func (m *mirrors) takeIdle(r *Region) *view {
 	return nil
 }
 
-func (m *mirrors) putIdle(v *view) {
+func (m *mirrors) putIdle(v *alias) {
 	if v.mappings() > maxCachedMappings || v.length > maxCachedSize {
 		m.discard(v)
 		return

@@ -17,11 +17,11 @@ const (
 	residencySamples = 4
 )
 
-// prefault fills a view's page tables on several threads, where the host's pin
+// prefault fills an alias's page tables on several threads, where the host's pin
 // would take one fault for each page on one. It only saves time: what it leaves
 // out, the host faults in or reports.
-func (v *view) prefault(filled bool, spare permits) {
-	// A view that was filled before has mostly kept all of its pages, or none.
+func (v *alias) prefault(filled bool, spare permits) {
+	// An alias that was filled before has mostly kept all of its pages, or none.
 	if filled && v.looksResident(1) {
 		return
 	}
@@ -52,7 +52,7 @@ func (v *view) prefault(filled bool, spare permits) {
 	helpers.Wait()
 }
 
-func (v *view) looksResident(samples uint64) bool {
+func (v *alias) looksResident(samples uint64) bool {
 	for i := range samples {
 		at := v.length * (2*i + 1) / (2 * samples) / pageSize * pageSize
 		if absentBytes(v.addr+uintptr(at), pageSize) != 0 {

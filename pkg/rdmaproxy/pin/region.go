@@ -29,7 +29,7 @@ type Request struct {
 	Start, Length uint64
 	Writable      bool
 	Purpose       Purpose
-	// Impatient says that the caller has a region that is not settled yet. Rivals
+	// Impatient says that the caller has a region that is not settled yet. Others
 	// may be waiting for that, so it must not wait for them.
 	Impatient bool
 	// Access and Device only describe the region in statistics.

@@ -26,8 +26,8 @@ const (
 	firstPoll, slowestPoll = 2 * time.Millisecond, 100 * time.Millisecond
 	// releasePatience bounds a wait for freed pages, which may never stop coming.
 	releasePatience = 500 * time.Millisecond
-	// rivalPatience bounds a wait for a rival that is stuck in the host.
-	rivalPatience = time.Minute
+	// claimPatience bounds a wait for another claim that is stuck in the host.
+	claimPatience = time.Minute
 )
 
 // Gauge measures what the sandbox can still commit without being killed or
@@ -68,7 +68,7 @@ type claim struct {
 //
 // Claims stand in order of arrival. One is admitted if it fits together with
 // those ahead of it and those admitted, so none can be starved. Each stands in
-// line before it measures, so of two rivals at least one counts the other.
+// line before it measures, so of two claims at least one counts the other.
 type room struct {
 	gauge Gauge
 	// cache is how much of the page cache is pinned.
@@ -129,7 +129,7 @@ func (r *room) countLocked(c *claim, delta int32) {
 }
 
 // admit returns once c has its room, in the place of old. After an error neither
-// is in line. A caller that rivals may be waiting for is not patient.
+// is in line. A caller that others may be waiting for is not patient.
 func (l *Ledger) admit(c, old *claim, w Waiter, patient bool) (err error) {
 	r := &l.room
 	// Asking which pages are resident is slow, and matters only when room is short.
@@ -158,7 +158,7 @@ func (l *Ledger) awaitRoom(c *claim, w Waiter, patient bool) error {
 		switch waited := time.Since(start); {
 		case short == nil:
 			return nil
-		case short.rivalsOnly && patient && waited < rivalPatience:
+		case short.fitsAlone && patient && waited < claimPatience:
 			if err := pause(w, poll); err != nil {
 				return err
 			}
@@ -179,8 +179,8 @@ func (l *Ledger) awaitRoom(c *claim, w Waiter, patient bool) error {
 type shortage struct {
 	need, left, held uint64
 	limit            string
-	// rivalsOnly says that it would fit by itself.
-	rivalsOnly, releasing bool
+	// fitsAlone says that it would fit by itself.
+	fitsAlone, releasing bool
 }
 
 func (s *shortage) refusal() error {
@@ -189,7 +189,7 @@ func (s *shortage) refusal() error {
 }
 
 // examine returns nil if c fits. It counts the pages that are absent at this
-// moment, so a page that rivals share or have touched by now counts once.
+// moment, so a page that claims share or have touched by now counts once.
 func (r *room) examine(c *claim) *shortage {
 	r.refresh()
 	releasing := r.gauge.Releasing()
@@ -201,22 +201,22 @@ func (r *room) examine(c *claim) *shortage {
 		return &shortage{need: c.overhead, left: left, held: lastMargin, limit: limit, releasing: releasing}
 	}
 
-	// A page that a rival touches meanwhile is counted twice for admission, and
+	// A page that another request touches meanwhile is counted twice for admission, and
 	// not at all for refusal.
-	rivals := r.rivalsOf(c)
-	together := cost(append(rivals, c)...) + roomMargin
+	others := r.aheadOf(c)
+	together := cost(append(others, c)...) + roomMargin
 	left, limit := r.gauge.Room(together, r.cache.Load())
 	if left >= together {
 		return nil
 	}
 	need, lent := cost(c), uint64(0)
-	for _, rival := range rivals {
-		if r.isAdmitted(rival) {
-			lent += rival.overhead
+	for _, other := range others {
+		if r.isAdmitted(other) {
+			lent += other.overhead
 		}
 	}
 	short := &shortage{need: need, left: left, held: roomMargin, limit: limit, releasing: releasing}
-	if short.rivalsOnly = left+lent >= need+roomMargin; short.rivalsOnly {
+	if short.fitsAlone = left+lent >= need+roomMargin; short.fitsAlone {
 		short.held = together - min(together, need)
 	}
 	return short
@@ -228,7 +228,7 @@ func (r *room) isAdmitted(c *claim) bool {
 	return c.admitted
 }
 
-func (r *room) rivalsOf(c *claim) (rivals []*claim) {
+func (r *room) aheadOf(c *claim) (others []*claim) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	ahead := true
@@ -236,10 +236,10 @@ func (r *room) rivalsOf(c *claim) (rivals []*claim) {
 		if other == c {
 			ahead = false
 		} else if ahead || other.admitted {
-			rivals = append(rivals, other)
+			others = append(others, other)
 		}
 	}
-	return rivals
+	return others
 }
 
 // cost returns what claims have yet to commit, counting each page once. Their

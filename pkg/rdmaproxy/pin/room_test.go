@@ -89,23 +89,23 @@ func TestRivalsReserveTheSamePagesOnce(t *testing.T) {
 
 func TestRegistrationWaitsForARivalsRoom(t *testing.T) {
 	for name, c := range map[string]struct {
-		end  func(l *limited, rival *Region) error
+		end  func(l *limited, other *Region) error
 		want string
 	}{
-		"that is given back": {func(_ *limited, rival *Region) error { rival.Settle(); return nil }, "ok"},
+		"that is given back": {func(_ *limited, other *Region) error { other.Settle(); return nil }, "ok"},
 		"that is spent":      {func(l *limited, _ *Region) error { l.touch(0, 6*mib); return nil }, "room"},
 		"until it is killed": {func(*limited, *Region) error { return unix.EINTR }, unix.EINTR.Error()},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l, s := newLimited(t, 9*mib)
-			rival := mustPin(t, l.Account, s, 0, 6*mib)
-			s.onWait = func() error { return c.end(l, rival) }
+			other := mustPin(t, l.Account, s, 0, 6*mib)
+			s.onWait = func() error { return c.end(l, other) }
 			r, err := l.Pin(s, Request{Start: 8 * mib, Length: 6 * mib})
 			if assert.Equal(t, c.want, outcomeOf(err)); err == nil {
 				r.Release()
 			}
 			assert.Equal(t, 1, s.waits)
-			rival.Release()
+			other.Release()
 			assert.Empty(t, l.ledger.room.line)
 		})
 	}
@@ -114,14 +114,14 @@ func TestRegistrationWaitsForARivalsRoom(t *testing.T) {
 func TestWaiterKeepsItsPlaceButResidentMemoryPasses(t *testing.T) {
 	l, s := newLimited(t, 10*mib)
 	l.touch(31*mib, mib)
-	rival := mustPin(t, l.Account, s, 0, 6*mib)
-	defer rival.Release()
+	other := mustPin(t, l.Account, s, 0, 6*mib)
+	defer other.Release()
 	s.onWait = func() error {
 		late := &waitingSpace{space: s.space, onWait: func() error { return unix.EINTR }}
 		mustPin(t, l.Account, late, 31*mib, mib).Release()
 		_, err := l.Pin(late, Request{Start: 16 * mib, Length: 2 * mib})
 		assert.ErrorIs(t, err, unix.EINTR, "it would fit, but not without delaying the first in line")
-		rival.Settle()
+		other.Settle()
 		return nil
 	}
 	mustPin(t, l.Account, s, 8*mib, 8*mib).Release()

@@ -65,6 +65,28 @@ func (r *request) Pin(b driver.Buffer) (uint64, error) {
 	return mirror.Addr(), nil
 }
 
+func (r *request) pinShared(slot driver.Slot, want pin.Request) (uint64, error) {
+	f, key := r.file, sharedKey{r.task.AddressSpace(), want}
+	p := f.joinShared(key)
+	if p == nil {
+		region, err := r.pin(want)
+		if err != nil {
+			return 0, r.explainFault(want, err)
+		}
+		mirror, err := region.GuardedMirror()
+		if err != nil {
+			region.Release()
+			return 0, r.explainFault(want, err)
+		}
+		// Another request may keep the pin, even if this one fails.
+		r.afterwards(region.Settle)
+		p = &sharedPin{file: f, key: key, region: region, mirror: mirror, users: 1}
+		f.offerShared(p)
+	}
+	r.hold(holding{slot: slot, shared: p})
+	return p.mirror.Addr(), nil
+}
+
 func (r *request) Hold(slot driver.Slot, release func()) {
 	r.hold(holding{slot: slot, release: release})
 }
@@ -87,7 +109,7 @@ func (r *request) CopyOut(addr uint64, length int) (uint64, []byte) {
 
 func (r *request) stageBuffer(length int) []byte {
 	data := r.alloc(length + driverSlack)[:length]
-	r.ensureEffects().staged = append(r.ensureEffects().staged, data)
+	r.begin().staged = append(r.begin().staged, data)
 	return data
 }
 
@@ -109,10 +131,35 @@ func (r *request) Queue(slot driver.Slot, offset, bytes uint64) {
 func (r *request) Release(slot driver.Slot) { r.subject.dropSlot(slot) }
 
 func (r *request) State() *any {
-	if r.effects == nil || r.subject == nil {
+	if r.transaction == nil || r.subject == nil {
 		return nil
 	}
 	return &r.subject.note
 }
 
-func (r *request) Scratch() *any { return &r.ensureEffects().scratch }
+func (r *request) Scratch() *any { return &r.begin().scratch }
+
+// Subscribe implements driver.Subscriber. The request has borrowed the file, so
+// that stays open meanwhile.
+func (r *request) Subscribe(attr uint16, records uint64) error {
+	s := r.file.container.sandbox
+	limit := s.maxObjects()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.eventFiles[abi.U64("").Get(r.Host(attr))]
+	if e == nil {
+		// The host refuses the fd.
+		return nil
+	}
+	if err := e.container.takeLocked(objects, records, limit); err != nil {
+		return err
+	}
+	e.subscriptions += records
+	r.onFailure(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		e.subscriptions -= records
+		e.container.addLocked(objects, -records)
+	})
+	return nil
+}

@@ -1,7 +1,6 @@
 package rdmaproxy
 
 import (
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 )
 
@@ -21,28 +20,6 @@ type sharedKey struct {
 	request      pin.Request
 }
 
-func (r *request) pinShared(slot driver.Slot, want pin.Request) (uint64, error) {
-	f, key := r.file, sharedKey{r.task.AddressSpace(), want}
-	p := f.joinShared(key)
-	if p == nil {
-		region, err := r.pin(want)
-		if err != nil {
-			return 0, r.explainFault(want, err)
-		}
-		mirror, err := region.GuardedMirror()
-		if err != nil {
-			region.Release()
-			return 0, r.explainFault(want, err)
-		}
-		// Another request may keep the pin, even if this one fails.
-		r.afterwards(region.Settle)
-		p = &sharedPin{file: f, key: key, region: region, mirror: mirror, users: 1}
-		f.offerShared(p)
-	}
-	r.hold(holding{slot: slot, shared: p})
-	return p.mirror.Addr(), nil
-}
-
 func (f *File) joinShared(key sharedKey) *sharedPin {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -53,7 +30,7 @@ func (f *File) joinShared(key sharedKey) *sharedPin {
 	return p
 }
 
-// offerShared may displace a rival's pin, which then serves only its present users.
+// offerShared may displace another request's pin, which then serves only its present users.
 func (f *File) offerShared(p *sharedPin) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

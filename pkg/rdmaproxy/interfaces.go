@@ -1,12 +1,3 @@
-// Package rdmaproxy stands between a sandbox and the host's uverbs files.
-//
-// Every request, in any of its four encodings, takes one path:
-//
-//	decode → validate → authorise → reserve → pin and translate →
-//	host call → commit or roll back → copy out
-//
-// The package sees the calling task and the host only through the interfaces in
-// this file. Its errors are unix.Errno values, or a Task's own errors.
 package rdmaproxy
 
 import (
