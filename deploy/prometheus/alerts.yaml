@@ -11,6 +11,16 @@ groups:
           summary: Sandbox {{ $labels.sandbox }} has pinned {{ $value | humanizePercentage }} of its budget.
           description: Registrations will soon fail with ENOMEM. Raise its memory limit, or have it register less.
 
+      # Each sandbox reports the same figures for its node.
+      - alert: RDMANodePinBudgetNearlySpent
+        expr: max by (instance) (runsc_rdma_node_pinned_bytes / runsc_rdma_node_pin_limit_bytes) > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The sandboxes on {{ $labels.instance }} have pinned {{ $value | humanizePercentage }} of the node's budget.
+          description: Registrations will soon fail with ENOMEM. `runsc rdma stats` lists the largest sandboxes.
+
       # A counter has no series until its first count, which increase() would miss.
       # The policy refusals are left out, since libraries probe for such features.
       - alert: RDMARequestsRefused

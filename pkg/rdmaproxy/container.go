@@ -2,11 +2,13 @@ package rdmaproxy
 
 import (
 	"errors"
+	"time"
 
-	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 )
 
 // ErrFrozen is Open's answer while a checkpoint is being taken.
@@ -21,6 +23,9 @@ type ContainerConfig struct {
 	PinLimit pin.Limit
 	// DeviceLimits holds the spec's linux.resources.rdma, by device name.
 	DeviceLimits map[string]DeviceLimit
+	// Rules say whom the container may reach. Those for sources and partitions need Ports.
+	Rules reach.Rules
+	Ports PortTables
 }
 
 // DeviceLimit holds the limits of Linux's rdma cgroup. Nil means none.
@@ -34,11 +39,14 @@ type Container struct {
 	sandbox *Sandbox
 	config  ContainerConfig
 	account *pin.Account
+	// verbRate is nil without a limit.
+	verbRate *rate.Limiter
 
-	files   map[*File]struct{}       // guarded by sandbox.mu
-	devices map[string]*deviceCounts // guarded by sandbox.mu
-	counts  counts                   // guarded by sandbox.mu
-	closed  bool                     // guarded by sandbox.mu
+	files    map[*File]struct{}       // guarded by sandbox.mu
+	devices  map[string]*deviceCounts // guarded by sandbox.mu
+	counts   counts                   // guarded by sandbox.mu
+	closed   bool                     // guarded by sandbox.mu
+	refusals []Refusal                // guarded by sandbox.mu; the latest
 }
 
 // NewContainer adds a container.
@@ -51,6 +59,9 @@ func (s *Sandbox) NewContainer(config ContainerConfig) *Container {
 		devices: make(map[string]*deviceCounts),
 		counts:  newCounts(),
 	}
+	if perSecond := config.Rules.VerbRate; perSecond != 0 {
+		c.verbRate = rate.NewLimiter(rate.Limit(perSecond), int(perSecond))
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.containers = append(s.containers, c)
@@ -59,6 +70,33 @@ func (s *Sandbox) NewContainer(config ContainerConfig) *Container {
 
 // SetMemoryLimit follows a change of the container's memory limit. Zero means none.
 func (c *Container) SetMemoryLimit(bytes uint64) { c.account.SetMemoryLimit(bytes) }
+
+// Throttle delays a control verb that is past the container's rate. It fails only
+// if wait does, which receives from its argument.
+func (c *Container) Throttle(wait func(<-chan struct{}) error) error {
+	if c.verbRate == nil {
+		return nil
+	}
+	turn := c.verbRate.Reserve()
+	delay := turn.Delay()
+	if delay == 0 {
+		return nil
+	}
+	due := make(chan struct{})
+	defer time.AfterFunc(delay, func() { close(due) }).Stop()
+	err := wait(due)
+	if err != nil {
+		turn.Cancel()
+	}
+	return err
+}
+
+// driverOptions leaves out what strict rules could not check.
+func (c *Container) driverOptions() driver.Options {
+	options := c.sandbox.config.Drivers
+	options.DEVX = options.DEVX && !c.config.Rules.Strict
+	return options
+}
 
 // OwnsQP reports whether the container has a queue pair of that number on a device.
 func (c *Container) OwnsQP(device string, qpn uint32) bool {
@@ -72,34 +110,11 @@ func (c *Container) OwnsQP(device string, qpn uint32) bool {
 // The caller settles the region after the host call, and releases it at the end.
 func (c *Container) PinForGPU(src pin.Source, start, length uint64, writable bool) (*pin.Region, error) {
 	region, err := c.account.Pin(src, pin.Request{Start: start, Length: length, Writable: writable, Purpose: pin.ForGPU})
-	return region, c.report("pinning for a GPU", err)
+	return region, c.Report("pinning for a GPU", err)
 }
 
 // AdmitForkCopy sets room aside for a child's copy of pinned pages, until done.
 func (c *Container) AdmitForkCopy(length uint64) (done func(), err error) {
 	done, err = c.sandbox.ledger.AdmitCopy(length)
-	return done, c.report("fork's copy of pinned pages", err)
-}
-
-// report logs and counts an answer of the proxy's own, and returns its errno.
-// Other errors pass through.
-func (c *Container) report(action string, err error) error {
-	if limit, ok := errors.AsType[*pin.LimitError](err); ok {
-		c.countRefusal(limit.Reason)
-		c.sandbox.log.Topicf(string(limit.Reason), "container %s: refused %s: %v", c.config.ID, action, limit)
-		if limit.Reason == ReasonRDMACgroup {
-			return unix.EAGAIN
-		}
-		return unix.ENOMEM
-	}
-	if refusal, ok := errors.AsType[*driver.Refusal](err); ok {
-		c.countRefusal(ReasonPolicy)
-		c.sandbox.log.Topicf(action, "container %s: refused %s: %v", c.config.ID, action, refusal)
-		return refusal.Errno
-	}
-	if declined, ok := errors.AsType[*driver.Declined](err); ok {
-		c.sandbox.log.Notef(action, "container %s: declined %s: %v", c.config.ID, action, declined)
-		return declined.Errno
-	}
-	return err
+	return done, c.Report("fork's copy of pinned pages", err)
 }

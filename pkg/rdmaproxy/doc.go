@@ -8,7 +8,9 @@
 //
 //	interfaces.go   the task and the host
 //	sandbox.go      one sandbox
-//	container.go    one container, and how a refusal is reported
+//	container.go    one container
+//	refusal.go      how a refusal is reported
+//	admission.go    draining a device, and keeping a container out
 //	file.go         one open device file
 //	quota.go        counts and their caps
 //	mapping.go      the device's memory, and rings that the host allocates
@@ -27,6 +29,8 @@
 //	drivercall.go   what a driver's rules may ask for
 //	hostcall.go     the call, and the proxy's own requests
 //	copyout.go      the answer
+//	path.go         addresses, against the rules of package reach
+//	tombstone.go    the answer once the device is gone
 //
 // What is particular to a verb:
 //
@@ -37,6 +41,7 @@
 // The rest:
 //
 //	teardown.go     closing a file or a container
+//	revoke.go       taking a device back
 //	stats.go, trace.go
 //
 // Lock order:

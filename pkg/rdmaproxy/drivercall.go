@@ -24,7 +24,10 @@ func (r *request) Param(p abi.Param) uint64 {
 	return 0
 }
 
-func (r *request) Capable(capability int) bool { return r.task.Capable(capability) }
+func (r *request) Capable(capability int) bool {
+	// Raw packets and flows could get round the rules.
+	return r.task.Capable(capability) && (capability != unix.CAP_NET_RAW || !r.reach().Strict)
+}
 
 func (r *request) Input(attr uint16) []byte {
 	if i := r.verb.Index(attr); i >= 0 {

@@ -11,8 +11,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
-// File is one open uverbs file. Its methods may be called concurrently, apart
-// from Close.
+// File is one open uverbs file. Its methods may be called concurrently.
 type File struct {
 	container    *Container
 	device       Device
@@ -20,11 +19,15 @@ type File struct {
 	host         Host
 	table        *abi.Table
 	driver       driver.Context
+	// addressesInRing is the driver's AddressesInRing.
+	addressesInRing bool
 
 	// gate lets shutdown wait for running requests, and never makes one wait.
-	gate         gsync.Gate
-	shutdownOnce sync.Once
-	hasContext   atomic.Bool
+	gate                              gsync.Gate
+	gateOnce, shutdownOnce, closeOnce sync.Once
+	// revocation is set before the gate closes, if that is for a revoke.
+	revocation atomic.Pointer[revocation]
+	hasContext atomic.Bool
 
 	// moving is read-locked while a region moves to other pages, and keeps windows
 	// from growing meanwhile.
@@ -44,7 +47,7 @@ func (c *Container) Open(device Device, host Host) (*File, error) {
 	f, err := c.open(device, host)
 	if err != nil {
 		host.Close()
-		return nil, c.report("open "+device.Name, err)
+		return nil, c.Report("open "+device.Name, err)
 	}
 	return f, nil
 }
@@ -56,7 +59,7 @@ func (c *Container) open(device Device, host Host) (*File, error) {
 	}
 	s := c.sandbox
 	f := &File{
-		container: c, device: device, host: host, driver: d.NewContext(s.config.Drivers),
+		container: c, device: device, host: host, driver: d.NewContext(c.driverOptions()), addressesInRing: d.AddressesInRing,
 		objects: make(map[uint32]*object), queues: make(map[uint64]*queue),
 	}
 	s.mu.Lock()
@@ -67,13 +70,20 @@ func (c *Container) open(device Device, host Host) (*File, error) {
 	case c.closed:
 		return nil, unix.ENXIO
 	}
+	if err := c.admissionLocked(device.Name).check(device.Name); err != nil {
+		return nil, err
+	}
 	if err := c.takeLocked(contexts, 1, s.config.Caps.Contexts); err != nil {
 		return nil, err
 	}
 	if c.devices[device.Name] == nil {
-		c.devices[device.Name] = &deviceCounts{limit: c.config.DeviceLimits[device.Name], qps: make(map[uint32]int)}
+		c.devices[device.Name] = &deviceCounts{limit: c.config.DeviceLimits[device.Name], qps: make(map[uint32]int), peers: make(map[peer]int)}
 	}
-	f.table, f.deviceCounts = s.tableLocked(d), c.devices[device.Name]
+	f.table, f.deviceCounts = s.tableLocked(d, c.driverOptions()), c.devices[device.Name]
 	c.files[f] = struct{}{}
 	return f, nil
+}
+
+func (f *File) checkAdmission() error {
+	return f.container.Admission(f.device.Name).check(f.device.Name)
 }

@@ -1,6 +1,8 @@
 package rdmaproxy
 
 import (
+	"net/netip"
+
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
@@ -39,4 +41,16 @@ type Device struct {
 	Name string
 	// DriverID is its enum rdma_driver_id.
 	DriverID uint32
+}
+
+// AsyncEventsTask is a Task that tells a file of asynchronous events from others.
+type AsyncEventsTask interface {
+	// InstallAsyncEvents takes the place of InstallEvents for such a file.
+	InstallAsyncEvents(hostFD int32, closed func()) (fd int32, remove func(), err error)
+}
+
+// PortTables reads the host's tables as they are now.
+type PortTables interface {
+	GID(device string, port, index uint8) (netip.Addr, error)
+	PKey(device string, port uint8, index uint16) (uint16, error)
 }

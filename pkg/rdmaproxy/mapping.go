@@ -63,7 +63,7 @@ func (f *File) Map(offset, length uint64) (*Mapping, error) {
 	defer f.gate.Leave()
 	rules, err := f.driver.Map(offset, length)
 	if err != nil {
-		return nil, f.container.report("mmap", err)
+		return nil, f.container.Report("mmap", err)
 	}
 	q := f.acquireQueue(offset)
 	if q == nil && rules.Queue {
@@ -74,14 +74,14 @@ func (f *File) Map(offset, length uint64) (*Mapping, error) {
 		if q != nil {
 			q.release()
 		}
-		return nil, f.container.report("mmap", err)
+		return nil, f.container.Report("mmap", err)
 	}
 	return &Mapping{Mapping: rules, file: f, queue: q}, nil
 }
 
 // Refuse logs why the range cannot be mapped as asked, and returns errno.
 func (m *Mapping) Refuse(errno unix.Errno, reason string) error {
-	return m.file.container.report("mmap", &driver.Refusal{Errno: errno, Reason: reason})
+	return m.file.container.Report("mmap", &driver.Refusal{Errno: errno, Reason: reason})
 }
 
 // Close says that nothing maps the range any more.

@@ -23,14 +23,23 @@ type object struct {
 	// serial orders a file's objects by creation.
 	serial uint64
 
-	mu       sync.Mutex
-	dead     bool           // guarded by mu
-	hasQPN   bool           // guarded by mu
-	qpn      uint32         // guarded by mu
-	access   uint32         // guarded by mu
+	mu     sync.Mutex
+	dead   bool    // guarded by mu
+	hasQPN bool    // guarded by mu
+	qpn    uint32  // guarded by mu
+	qp     qpState // guarded by mu
+	access uint32  // guarded by mu
+	// events is what the host said when it destroyed the object. Guarded by mu.
+	events   [8]byte
 	holdings []holding      // guarded by mu
 	groups   map[group]bool // guarded by mu
 	note     any            // guarded by mu; the driver's
+}
+
+// qpState is what later checks need to know of a queue pair.
+type qpState struct {
+	typ, port uint8
+	pkeyIndex uint16
 }
 
 // group is an ATTACH_MCAST request without its reserved member.

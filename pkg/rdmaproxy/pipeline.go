@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -23,6 +24,8 @@ var rules = [abi.NumOps]rule{
 	abi.OpNotifyCQ:        notifyCQ,
 	abi.OpCreateQP:        createQP,
 	abi.OpModifyQP:        modifyQP,
+	abi.OpCreateAH:        createAH,
+	abi.OpPostRecv:        {unthrottled: true},
 	abi.OpPostSend:        postSend,
 	abi.OpAttachMulticast: attachMulticast,
 	abi.OpDetachMulticast: detachMulticast,
@@ -43,9 +46,11 @@ func (f *File) Write(t Task, addr, count uint64) error {
 
 // serve is the path of every request of the sandbox's.
 func (r *request) serve(rule *rule) error {
+	if err := r.throttle(rule); err != nil {
+		return err
+	}
 	if !r.file.gate.Enter() {
-		// Its container has stopped. Linux answers so once a device is gone.
-		return unix.EIO
+		return r.serveWithoutDevice()
 	}
 	defer r.file.gate.Leave()
 	defer r.unwind()
@@ -74,6 +79,14 @@ func (r *request) serve(rule *rule) error {
 		r.rollBack()
 	}
 	return err
+}
+
+func (r *request) throttle(rule *rule) error {
+	c := r.file.container
+	if c.verbRate == nil || rule.unthrottled || r.destroys() {
+		return nil
+	}
+	return c.Throttle(pin.WaiterOf(r.task).Wait)
 }
 
 // prepare fills in the addresses and fds that stage left void.
@@ -143,7 +156,11 @@ func (f *File) destroy(o *object) error {
 	if err := r.prepare(&rules[verb.Op]); err != nil {
 		return err
 	}
-	return r.execute(&rules[verb.Op])
+	err := r.execute(&rules[verb.Op])
+	if i := r.eventsAttr(); i >= 0 {
+		copy(o.events[:], r.args[i].host)
+	}
+	return err
 }
 
 // finish serves a request that has been decoded, or failed to be. It counts the
@@ -180,7 +197,7 @@ func (r *request) classify(err error) (Result, error) {
 	if _, ok := err.(unix.Errno); ok { //nolint:errorlint // Only a bare errno is Linux's own answer.
 		return ResultError, err
 	}
-	errno := r.file.container.report(r.name(), err)
+	errno := r.file.container.Report(r.name(), err)
 	if _, declined := errors.AsType[*driver.Declined](err); declined || errno == err {
 		return ResultError, errno
 	}

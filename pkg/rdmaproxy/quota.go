@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -18,14 +19,16 @@ const (
 	ReasonRDMACgroup pin.Reason = "rdma_cgroup"
 	// ReasonPolicy is a request that the proxy never allows.
 	ReasonPolicy pin.Reason = "policy"
+	// ReasonDrain is a device that the operator is draining, or keeps the container out of.
+	ReasonDrain pin.Reason = "drain"
 )
 
 // Reasons lists every reason for a refusal.
 func Reasons() []pin.Reason {
-	return []pin.Reason{
-		pin.ReasonSandbox, pin.ReasonContainer, pin.ReasonRoom, pin.ReasonMemlock, pin.ReasonOverlap, pin.ReasonScatter,
-		ReasonContexts, ReasonEventFDs, ReasonObjects, ReasonQueueMemory, ReasonRDMACgroup, ReasonPolicy,
-	}
+	return append([]pin.Reason{
+		pin.ReasonSandbox, pin.ReasonContainer, pin.ReasonRoom, pin.ReasonMemlock, pin.ReasonOverlap, pin.ReasonScatter, pin.ReasonNode,
+		ReasonContexts, ReasonEventFDs, ReasonObjects, ReasonQueueMemory, ReasonRDMACgroup, ReasonPolicy, ReasonDrain,
+	}, reach.Reasons()...)
 }
 
 // Caps bound what one sandbox can make the Sentry and the host hold.
@@ -86,6 +89,8 @@ type deviceCounts struct {
 	limit            DeviceLimit
 	handles, objects uint32
 	qps              map[uint32]int
+	// peers counts the queue pairs and address handles that lead to each peer.
+	peers map[peer]int
 }
 
 func (c *Container) take(r resource, n, limit uint64) error {
@@ -119,13 +124,6 @@ func (c *Container) give(r resource, n uint64) { c.add(r, -n) }
 func (c *Container) addLocked(r resource, n uint64) {
 	c.sandbox.counts.used[r] += n
 	c.counts.used[r] += n
-}
-
-func (c *Container) countRefusal(reason pin.Reason) {
-	c.sandbox.mu.Lock()
-	defer c.sandbox.mu.Unlock()
-	c.sandbox.counts.refusals[reason]++
-	c.counts.refusals[reason]++
 }
 
 func (f *File) takeHandle() error {

@@ -3,6 +3,7 @@ package rdmaproxy
 import (
 	"sync"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -84,6 +85,8 @@ func (r *request) alloc(n int) []byte {
 	return b
 }
 
+func (r *request) reach() *reach.Rules { return &r.file.container.config.Rules }
+
 // name is the request's verb, for logs.
 func (r *request) name() string {
 	if r.verb == nil {
@@ -94,6 +97,12 @@ func (r *request) name() string {
 
 // sent returns a field as the sandbox sent it.
 func (r *request) sent(at abi.Location) uint64 { return at.Field.Get(r.args[at.Attr].input) }
+
+// sentBytes is sent for a param that is no number.
+func (r *request) sentBytes(p abi.Param) []byte {
+	at := r.verb.Locate(p)
+	return at.Field.In(r.args[at.Attr].input)
+}
 
 // answered returns a field as the host has it.
 func (r *request) answered(at abi.Location) uint64 { return at.Field.Get(r.args[at.Attr].host) }

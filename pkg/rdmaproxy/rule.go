@@ -19,6 +19,8 @@ type rule struct {
 	call func(*request) error
 	// commit records what the host has done. If it fails, a new object is destroyed.
 	commit func(*request) error
+	// unthrottled exempts the op from the container's rate, as every destroy is.
+	unthrottled bool
 	// timed has Config.Registered told of each success.
 	timed bool
 }

@@ -1,8 +1,6 @@
 package rdmaproxy
 
-import (
-	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
-)
+import "github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 
 var getContext = rule{
 	prepare: func(r *request) error {

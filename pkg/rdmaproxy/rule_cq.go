@@ -1,8 +1,6 @@
 package rdmaproxy
 
-import (
-	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
-)
+import "github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 
 var pollCQ = rule{
 	stage: func(r *request) {
@@ -11,7 +9,8 @@ var pollCQ = rule{
 		r.set(r.verb.Locate(abi.ParamEntries), min(r.Param(abi.ParamEntries), uint64(fit)))
 	},
 	// The data path waits for no slow verb.
-	call: func(r *request) error { return r.send(false) },
+	call:        func(r *request) error { return r.send(false) },
+	unthrottled: true,
 }
 
-var notifyCQ = rule{call: (*request).ringDoorbell}
+var notifyCQ = rule{call: (*request).ringDoorbell, unthrottled: true}

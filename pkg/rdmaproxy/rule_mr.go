@@ -161,6 +161,9 @@ func (r *request) checkAccess() error {
 
 // countDeviceMemory reports memory that is not the sandbox's, and so is not pinned.
 func (r *request) countDeviceMemory() error {
+	if err := r.file.checkAdmission(); err != nil {
+		return err
+	}
 	c, length := r.file.container, r.Param(abi.ParamLength)
 	c.add(deviceMemory, length)
 	r.hold(holding{slot: driver.RegionSlot, release: func() { c.give(deviceMemory, length) }})

@@ -1,6 +1,8 @@
 package rdmaproxy
 
 import (
+	"net/netip"
+
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -8,6 +10,9 @@ import (
 // Each counts as an object.
 
 var attachMulticast = rule{
+	check: func(r *request) error {
+		return r.reach().CheckPeer(netip.AddrFrom16([16]byte(r.sentBytes(abi.ParamGroup))))
+	},
 	prepare: func(r *request) error {
 		c := r.file.container
 		if err := c.take(objects, 1, c.sandbox.maxObjects()); err != nil {
@@ -29,6 +34,7 @@ var attachMulticast = rule{
 }
 
 var detachMulticast = rule{
+	unthrottled: true,
 	commit: func(r *request) error {
 		if r.subject.groups[r.group()] {
 			delete(r.subject.groups, r.group())

@@ -4,18 +4,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
 var createQP = rule{
 	check: func(r *request) error {
-		isRaw := r.Param(abi.ParamType) == abi.QPTypeRawPacket
-		if isRaw || r.Param(abi.ParamFlags)&abi.QPCreateSourceQPN != 0 || r.Has(abi.ParamSourceQPN) {
-			return r.requireNetRaw()
+		typ := r.Param(abi.ParamType)
+		if typ == abi.QPTypeRawPacket || r.Param(abi.ParamFlags)&abi.QPCreateSourceQPN != 0 || r.Has(abi.ParamSourceQPN) {
+			return r.requireRawAccess()
+		}
+		if (typ == abi.QPTypeUD || typ == abi.QPTypeDriver) && r.file.addressesInRing && r.reach().Strict {
+			return reach.Refuse(reach.ReasonStrict, "on %s a UD or DC queue pair takes its destination from the work request", r.file.device.Name)
 		}
 		return nil
 	},
 	commit: func(r *request) error {
+		r.subject.qp.typ = uint8(r.Param(abi.ParamType))
 		r.file.noteQP(r.subject, uint32(r.answered(r.verb.Locate(abi.ParamQPN))))
 		return nil
 	},
@@ -23,10 +28,57 @@ var createQP = rule{
 
 var modifyQP = rule{
 	check: func(r *request) error {
-		if r.Param(abi.ParamAttrMask)&abi.QPAttrQKey != 0 && r.Param(abi.ParamQKey)&abi.QKeyControlled != 0 {
+		if r.modifies(abi.QPAttrQKey) && r.Param(abi.ParamQKey)&abi.QKeyControlled != 0 {
 			return r.requireNetRaw()
 		}
 		return nil
+	},
+	// These checks need the queue pair's record.
+	prepare: func(r *request) error {
+		for _, path := range r.newPaths() {
+			check := r.checkPath
+			if r.subject.qp.typ == abi.QPTypeDriver && path.GID.IsUnspecified() {
+				// A DC queue pair names no peer here.
+				check = r.checkSender
+			}
+			if err := check(path); err != nil {
+				return err
+			}
+		}
+		if qp := r.modifiedQP(); r.modifies(abi.QPAttrPort | abi.QPAttrPKeyIndex) {
+			if err := r.checkPKey(qp.port, qp.pkeyIndex); err != nil {
+				return err
+			}
+		}
+		if r.modifies(abi.QPAttrAltPath) {
+			return r.checkPKey(uint8(r.Param(abi.ParamAltPort)), uint16(r.Param(abi.ParamAltPKeyIndex)))
+		}
+		return nil
+	},
+	commit: func(r *request) error {
+		o, state := r.subject, r.Param(abi.ParamState)
+		o.qp = r.modifiedQP()
+		if r.modifies(abi.QPAttrPath) || r.modifies(abi.QPAttrState) && (state == abi.QPStateReset || state == abi.QPStateError) {
+			o.dropSlot(peerSlot)
+		}
+		for _, path := range r.newPaths() {
+			if err := r.checkSource(path); err != nil {
+				r.file.stopQP(o)
+				return err
+			}
+		}
+		if r.modifies(abi.QPAttrPath) {
+			r.notePeer(r.path(abi.ParamPath))
+		}
+		return nil
+	},
+}
+
+var createAH = rule{
+	check: func(r *request) error { return r.checkPath(r.path(abi.ParamPath)) },
+	commit: func(r *request) error {
+		r.notePeer(r.path(abi.ParamPath))
+		return r.checkSource(r.path(abi.ParamPath))
 	},
 }
 
@@ -44,10 +96,54 @@ var postSend = rule{
 		// The host allocates this much even with nothing to post, and a doorbell must not sleep.
 		r.set(r.verb.Locate(abi.ParamEntrySize), abi.SendRequestSize)
 	},
-	call: (*request).ringDoorbell,
+	call:        (*request).ringDoorbell,
+	unthrottled: true,
 }
 
-var createFlow = rule{check: (*request).requireNetRaw}
+var createFlow = rule{check: (*request).requireRawAccess}
+
+func (r *request) modifies(attrs uint64) bool { return r.Param(abi.ParamAttrMask)&attrs != 0 }
+
+func (r *request) newPaths() (paths []abi.Path) {
+	if r.modifies(abi.QPAttrPath) {
+		paths = append(paths, r.path(abi.ParamPath))
+	}
+	if r.modifies(abi.QPAttrAltPath) {
+		paths = append(paths, r.path(abi.ParamAltPath))
+	}
+	return paths
+}
+
+// modifiedQP returns the subject's state once the host has agreed.
+func (r *request) modifiedQP() qpState {
+	qp := r.subject.qp
+	if r.modifies(abi.QPAttrPort) {
+		qp.port = uint8(r.Param(abi.ParamPort))
+	}
+	if r.modifies(abi.QPAttrPKeyIndex) {
+		qp.pkeyIndex = uint16(r.Param(abi.ParamPKeyIndex))
+	}
+	return qp
+}
+
+// stopQP puts a locked queue pair in the error state, which flushes its work. Every
+// state leads there, so a failure means that the device has stopped anyway.
+func (f *File) stopQP(o *object) {
+	r := f.internalCommand(abi.CommandModifyQP)
+	defer r.free()
+	r.put(abi.ParamSubject, uint64(o.handle))
+	r.put(abi.ParamAttrMask, abi.QPAttrState)
+	r.put(abi.ParamState, abi.QPStateError)
+	r.stage()
+	_ = r.callHost()
+}
+
+func (r *request) requireRawAccess() error {
+	if r.reach().Strict {
+		return reach.Refuse(reach.ReasonStrict, "raw packets and flows could get round the rules")
+	}
+	return r.requireNetRaw()
+}
 
 func (r *request) requireNetRaw() error {
 	if !r.task.Capable(unix.CAP_NET_RAW) {

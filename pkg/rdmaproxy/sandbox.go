@@ -38,11 +38,16 @@ type Sandbox struct {
 	verbs  [abi.NumOps][NumResults]atomic.Uint64
 
 	mu         sync.Mutex
-	tables     map[*driver.Driver]*abi.Table // guarded by mu
-	containers []*Container                  // guarded by mu
-	eventFiles map[uint64]*eventFile         // guarded by mu; by host fd
-	counts     counts                        // guarded by mu
-	frozen     int                           // guarded by mu
+	tables     map[tableKey]*abi.Table // guarded by mu
+	containers []*Container            // guarded by mu
+	eventFiles map[uint64]*eventFile   // guarded by mu; by host fd
+	counts     counts                  // guarded by mu
+	frozen     int                     // guarded by mu
+	occupants  uint64                  // guarded by mu
+	// abandoned counts the bytes that stay pinned for good. Guarded by mu.
+	abandoned uint64
+	// admissions holds the newest last. Guarded by mu.
+	admissions []scopedAdmission
 }
 
 // NewSandbox returns a proxy with no containers.
@@ -51,7 +56,7 @@ func NewSandbox(config Config) *Sandbox {
 	s := &Sandbox{
 		config:     config,
 		ledger:     pin.NewLedger(config.Pin),
-		tables:     make(map[*driver.Driver]*abi.Table),
+		tables:     make(map[tableKey]*abi.Table),
 		eventFiles: make(map[uint64]*eventFile),
 		counts:     newCounts(),
 	}
@@ -69,14 +74,28 @@ func (s *Sandbox) Affordable(limit, memoryEach uint64) uint64 {
 }
 
 // Freeze prepares for a checkpoint, which cannot hold a device's state. It fails
-// if a device is in use. Otherwise Container.Open fails with ErrFrozen until
-// thaw is called.
+// if a device is in use. Otherwise Container.Open and Occupy fail with ErrFrozen
+// until thaw is called.
 func (s *Sandbox) Freeze() (thaw func(), err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if files, events := s.counts.used[contexts], s.counts.used[eventFDs]; files+events > 0 {
-		return nil, fmt.Errorf("RDMA devices are in use (%d open device files, %d event fds), "+
-			"and their state cannot be saved; close them first", files, events)
+	if files, events := s.counts.used[contexts], s.counts.used[eventFDs]; files+events+s.occupants > 0 {
+		return nil, fmt.Errorf("RDMA devices are in use (%d open device files, %d event fds, %d open rdma_cm files), "+
+			"and their state cannot be saved; close them first", files, events, s.occupants)
+	}
+	return s.freezeLocked()
+}
+
+// FreezeForRevoke is Freeze for a caller that will revoke what is in use.
+func (s *Sandbox) FreezeForRevoke() (thaw func(), err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.freezeLocked()
+}
+
+func (s *Sandbox) freezeLocked() (thaw func(), err error) {
+	if s.abandoned > 0 {
+		return nil, fmt.Errorf("the host would not let go of %v of the sandbox's memory, which a device may still write to", pin.Size(s.abandoned))
 	}
 	s.frozen++
 	return sync.OnceFunc(func() {
@@ -86,9 +105,30 @@ func (s *Sandbox) Freeze() (thaw func(), err error) {
 	}), nil
 }
 
-func (s *Sandbox) tableLocked(d *driver.Driver) *abi.Table {
-	if s.tables[d] == nil {
-		s.tables[d] = abi.NewTable(d.Extension(s.config.Drivers))
+// Occupy has a host file of rdma_cm count as a use of devices, until leave is called.
+func (s *Sandbox) Occupy() (leave func(), err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.frozen > 0 {
+		return nil, ErrFrozen
 	}
-	return s.tables[d]
+	s.occupants++
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.occupants--
+	}, nil
+}
+
+type tableKey struct {
+	driver  *driver.Driver
+	options driver.Options
+}
+
+func (s *Sandbox) tableLocked(d *driver.Driver, options driver.Options) *abi.Table {
+	key := tableKey{d, options}
+	if s.tables[key] == nil {
+		s.tables[key] = abi.NewTable(d.Extension(options))
+	}
+	return s.tables[key]
 }

@@ -1,8 +1,6 @@
 package rdmaproxy
 
-import (
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
-)
+import "github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 
 // sharedPin is a buffer that several objects of one file use. The host sees one
 // address space for the whole sandbox, so only the mirror's address tells it

@@ -1,6 +1,7 @@
 package rdmaproxy
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -43,6 +44,14 @@ type ContainerStats struct {
 	ID, Name string
 	Totals   Totals
 	Regions  []pin.RegionInfo
+	Peers    []Peer
+}
+
+// Peer is a destination that a container has set up.
+type Peer struct {
+	Device, Address string
+	// Objects counts the queue pairs and address handles that lead there.
+	Objects int
 }
 
 // Pinned returns the bytes of distinct pages that the sandbox has pinned.
@@ -66,10 +75,33 @@ func (s *Sandbox) Containers() []ContainerStats {
 	for i, c := range containers {
 		stats[i] = ContainerStats{
 			ID: c.config.ID, Name: c.config.Name,
-			Totals: s.totals(c.account.Usage(), &c.counts), Regions: c.account.Regions(),
+			Totals: c.Totals(), Regions: c.account.Regions(), Peers: c.peers(),
 		}
 	}
 	return stats
+}
+
+// Totals returns the container's figures.
+func (c *Container) Totals() Totals { return c.sandbox.totals(c.account.Usage(), &c.counts) }
+
+// Abandoned returns the bytes that stay pinned, since the host would not destroy
+// their objects.
+func (s *Sandbox) Abandoned() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.abandoned
+}
+
+func (c *Container) peers() (peers []Peer) {
+	c.sandbox.mu.Lock()
+	for name, d := range c.devices {
+		for to, objects := range d.peers {
+			peers = append(peers, Peer{name, to.String(), objects})
+		}
+	}
+	c.sandbox.mu.Unlock()
+	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Or(cmp.Compare(a.Device, b.Device), cmp.Compare(a.Address, b.Address)) })
+	return peers
 }
 
 func (s *Sandbox) totals(usage pin.Usage, c *counts) Totals {

@@ -13,7 +13,10 @@ import (
 )
 
 // Close destroys the file's objects, returns its pins and closes the host's file.
-func (f *File) Close() {
+// It may be called again.
+func (f *File) Close() { f.closeOnce.Do(f.close) }
+
+func (f *File) close() {
 	f.shutdown()
 	_ = f.container.sandbox.ledger.Slow(pin.WaiterOf(nil), f.host.Close) // Nothing interrupts that waiter.
 	if f.hasContext.Load() {
@@ -52,10 +55,8 @@ func (c *Container) Close() {
 // that is unpinned too early would take the device's writes to its next owner.
 func (f *File) shutdown() {
 	f.shutdownOnce.Do(func() {
-		f.gate.Close()
-		f.mu.Lock()
-		left := slices.Collect(maps.Values(f.objects))
-		f.mu.Unlock()
+		f.closeGate()
+		left := f.liveObjects()
 		slices.SortFunc(left, func(a, b *object) int {
 			return cmp.Or(cmp.Compare(teardownRank(a.typ), teardownRank(b.typ)), cmp.Compare(b.serial, a.serial))
 		})
@@ -68,6 +69,14 @@ func (f *File) shutdown() {
 			f.abandon(o)
 		}
 	})
+}
+
+func (f *File) closeGate() { f.gateOnce.Do(f.gate.Close) }
+
+func (f *File) liveObjects() []*object {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Collect(maps.Values(f.objects))
 }
 
 // teardownRank stops traffic first. Within a rank the newest object goes first,
@@ -114,7 +123,11 @@ func (f *File) abandon(o *object) {
 	defer o.mu.Unlock()
 	o.holdings = slices.DeleteFunc(o.holdings, func(h holding) bool {
 		if h.pages() != nil {
-			f.container.sandbox.log.Warnf("container %s: %s would not destroy a %v; its %d bytes stay pinned until the sandbox ends",
+			s := f.container.sandbox
+			s.mu.Lock()
+			s.abandoned += h.pages().Length
+			s.mu.Unlock()
+			s.log.Warnf("container %s: %s would not destroy a %v; its %d bytes stay pinned until the sandbox ends",
 				f.container.config.ID, f.device.Name, o.typ, h.pages().Length)
 		}
 		return h.pages() != nil

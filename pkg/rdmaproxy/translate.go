@@ -71,8 +71,11 @@ func (r *request) installNewFD() error {
 	if at.Field == nil {
 		return nil
 	}
-	hostFD := r.answered(at)
-	fd, remove, err := r.task.InstallEvents(int32(hostFD), r.file.container.addEventFile(hostFD).closed)
+	hostFD, install := r.answered(at), r.task.InstallEvents
+	if t, ok := r.task.(AsyncEventsTask); ok && (r.verb.Op == abi.OpGetContext || r.verb.Object == abi.ObjectAsyncEvent) {
+		install = t.InstallAsyncEvents
+	}
+	fd, remove, err := install(int32(hostFD), r.file.container.addEventFile(hostFD).closed)
 	if err != nil {
 		return err
 	}
@@ -82,6 +85,11 @@ func (r *request) installNewFD() error {
 }
 
 func (r *request) pin(want pin.Request) (*pin.Region, error) {
+	if want.Purpose == pin.ForRegion || r.verb.Op == abi.OpDriver {
+		if err := r.file.checkAdmission(); err != nil {
+			return nil, err
+		}
+	}
 	tx := r.begin()
 	want.Device, want.Impatient = r.file.device.Name, tx.hasRoom
 	region, err := r.file.container.account.Pin(r.task, want)
@@ -103,6 +111,7 @@ func (r *request) explainFault(want pin.Request, err error) error {
 	case fault == pin.DeviceMemory:
 		advice = "; register GPU memory as a dma-buf, with ibv_reg_dmabuf_mr; for NCCL's host buffers, set NCCL_CUMEM_HOST_ENABLE=0"
 	}
+	c.Remember(Refusal{Action: r.name(), Reason: "memory", Advice: string(fault) + advice})
 	c.sandbox.log.Topicf(string(fault), "container %s: %s of %d bytes at %#x: %v%s", c.config.ID, r.name(), want.Length, want.Start, fault, advice)
 	return unix.EFAULT
 }

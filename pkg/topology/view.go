@@ -27,6 +27,9 @@ type View struct {
 
 	// dirs maps a device's index to its sysfs directory. Guarded by mu.
 	dirs map[uint32]int
+
+	// generations maps a device's index to what SetGeneration gave it. Guarded by mu.
+	generations map[uint32]uint32
 }
 
 // NewView returns the view of desc. dirs holds the sysfs directory of each of

@@ -2,6 +2,8 @@ package boot
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -9,7 +11,9 @@ import (
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/cm"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/netdev"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 )
@@ -21,6 +25,9 @@ type container struct {
 	// topology is empty, not nil, if the container has no devices.
 	topology *topology.Description
 	refused  []topology.CharDev
+	// view is nil if the container has no devices.
+	view  *topology.View
+	rules reach.Rules
 
 	// mu is held for reading while nodeDir is in use.
 	mu sync.RWMutex
@@ -34,13 +41,18 @@ func (p *proxy) addContainer(args *api.Container, fds []int) error {
 	c := &container{id: args.ID, topology: new(topology.Description), refused: args.Refused, nodeDir: -1}
 	// An earlier start of this container may have failed.
 	p.ContainerDestroyed(c.id)
+	var err error
+	if c.rules, err = p.rulesOf(args); err != nil {
+		closeAll(fds)
+		return err
+	}
 	if len(fds) > 0 && args.Topology != nil {
 		view, err := topology.NewView(args.Topology, fds[1:])
 		if err != nil {
 			closeAll(fds[:1])
 			return err
 		}
-		c.topology, c.nodeDir = args.Topology, fds[0]
+		c.topology, c.view, c.nodeDir = args.Topology, view, fds[0]
 		p.views.Add(c.id, args.Name, view)
 		p.warnIfUnlimited()
 	} else {
@@ -52,11 +64,18 @@ func (p *proxy) addContainer(args *api.Container, fds []int) error {
 	}
 	c.verbs = p.verbs.NewContainer(rdmaproxy.ContainerConfig{
 		ID: c.id, Name: args.Name, MemoryLimit: p.unenforced(c.id, args.MemoryLimit), PinLimit: args.PinLimit, DeviceLimits: limits,
+		Rules: c.rules, Ports: portTables{c.view},
 	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.containers[c.id] = c
 	return nil
+}
+
+func (p *proxy) allContainers() []*container {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Values(p.containers))
 }
 
 // container returns nil for an unknown ID.
@@ -74,7 +93,7 @@ func (p *proxy) ContainerStarting(id string) error {
 	if c == nil {
 		return nil
 	}
-	return c.attach(k)
+	return p.attach(c, k)
 }
 
 // ContainerDestroyed implements boot.Extension.ContainerDestroyed.
@@ -91,11 +110,15 @@ func (p *proxy) ContainerDestroyed(id string) {
 	p.views.Remove(id)
 	c.closeNodeDir()
 	c.verbs.Close()
+	// A file that lives on in a sibling must not hold the device.
+	p.files.Revoke(func(o uverbs.Owner) bool { return o.Container == c.verbs })
 }
 
 // attach makes the container's devices and their network interfaces known to the
 // kernel. It may run more than once.
-func (c *container) attach(k *kernel.Kernel) error {
+func (p *proxy) attach(c *container, k *kernel.Kernel) error {
+	p.attachMu.Lock()
+	defer p.attachMu.Unlock()
 	var nodes []topology.CharDev
 	for _, dev := range c.topology.Devices {
 		nodes = append(nodes, dev.Uverbs)
@@ -104,14 +127,14 @@ func (c *container) attach(k *kernel.Kernel) error {
 		nodes = append(nodes, *c.topology.CM)
 	}
 	for _, node := range nodes {
-		if !registerDevice(k.VFS(), node) {
+		if !p.registerDevice(k.VFS(), node) {
 			return fmt.Errorf("rdmaproxy: the numbers of %s (%d:%d) belong to another device in the sandbox", node.Path(), node.Major, node.Minor)
 		}
 	}
 	for _, node := range c.refused {
-		registerDevice(k.VFS(), node)
+		p.registerDevice(k.VFS(), node)
 	}
-	return netdev.Mirror(k.RootNetworkNamespace().Stack(), c.topology.Interfaces)
+	return netdev.AddDummies(k.RootNetworkNamespace().Stack(), c.topology.Interfaces)
 }
 
 // openHost opens one of the container's nodes on the host.
@@ -157,7 +180,7 @@ func (c *container) cmGrant() cm.Grant {
 		Container: c.id,
 		Device: func(index uint32) (cm.Device, bool) {
 			dev := c.topology.Device(index)
-			if dev == nil || c.isGone() {
+			if dev == nil || c.isGone() || c.verbs.Admission(dev.Name) != rdmaproxy.Admitted {
 				return cm.Device{}, false
 			}
 			return cm.Device{IWARP: dev.Protocol == "iw"}, true
@@ -165,6 +188,10 @@ func (c *container) cmGrant() cm.Grant {
 		OwnsQP: func(index, qpn uint32) bool {
 			dev := c.topology.Device(index)
 			return dev != nil && c.verbs.OwnsQP(dev.Name, qpn)
+		},
+		Rules: c.rules, Report: c.verbs.Report, Throttle: c.verbs.Throttle, ShownIndex: c.view.ShownIndex,
+		Refused: func(action, why string) {
+			c.verbs.Remember(rdmaproxy.Refusal{Action: "rdma_cm " + action, Reason: reasonCM, Advice: why})
 		},
 	}
 }

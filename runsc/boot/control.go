@@ -12,6 +12,7 @@ import (
 
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/nodebudget"
 )
 
 // RDMA serves the calls in package api. The control server names them after it.
@@ -27,7 +28,7 @@ func (p *proxy) ControlService(k *kernel.Kernel) any {
 	restored := slices.Collect(maps.Values(p.containers))
 	p.mu.Unlock()
 	for _, c := range restored {
-		if err := c.attach(k); err != nil {
+		if err := p.attach(c, k); err != nil {
 			p.log.Warnf("restoring container %s: %v", c.id, err)
 		}
 	}
@@ -35,7 +36,7 @@ func (p *proxy) ControlService(k *kernel.Kernel) any {
 }
 
 // SetCgroups serves api.SetCgroups.
-func (r *RDMA) SetCgroups(args *api.Cgroups, _ *struct{}) error {
+func (r *RDMA) SetCgroups(args *api.Cgroups, terms *nodebudget.Terms) error {
 	fds, err := dupAll(args.Files)
 	if err != nil {
 		return err
@@ -47,11 +48,45 @@ func (r *RDMA) SetCgroups(args *api.Cgroups, _ *struct{}) error {
 	}
 	r.proxy.cgroups.Store(cgroups)
 	r.proxy.followMemoryLimit()
+	*terms = r.proxy.terms
 	return nil
 }
 
+// JoinNode serves api.JoinNode.
+func (r *RDMA) JoinNode(args *api.Node, _ *struct{}) error {
+	p := r.proxy
+	if p.node.Load() != nil {
+		// An earlier start has failed.
+		return nil
+	}
+	if len(args.Files) != 3 {
+		return fmt.Errorf("got %d files of the node's budget", len(args.Files))
+	}
+	kept, err := dupAll(args.Files[:2])
+	if err != nil {
+		return err
+	}
+	member, err := nodebudget.Join(kept[0], int(args.Files[2].Fd()), args.Record, p.terms.NodeLimit)
+	if err != nil {
+		closeAll(kept)
+		return err
+	}
+	p.node.Store(member)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.dirs[kept[0]] = true
+	return nil
+}
+
+// Withdraw serves api.Withdraw.
+func (r *RDMA) Withdraw(args *api.Withdrawal, result *api.Withdrawn) (err error) {
+	*result, err = r.proxy.withdraw(args)
+	return err
+}
+
 // AddContainer serves api.AddContainer.
-func (r *RDMA) AddContainer(args *api.Container, _ *struct{}) error {
+func (r *RDMA) AddContainer(args *api.Container, added *api.Added) error {
+	added.KnowsRules = true
 	if args.Topology != nil && args.Topology.CM != nil && !r.proxy.conf.CM {
 		// Opening it would trip the seccomp filter.
 		return errors.New("the sandbox started without rdma_cm, so a container cannot have it: annotate its first container as a pod's, and leave --rdmaproxy-cm on")
@@ -124,9 +159,9 @@ func (p *proxy) receiveDirs(id string, sent int, files []*os.File) ([]int, error
 	return append(earlier, fds...), err
 }
 
-// ownsDir serves gVisor's check, before the first task runs, that the Sentry
+// OwnsDirFD serves gVisor's check, before the first task runs, that the Sentry
 // holds no directory by accident.
-func (p *proxy) ownsDir(fd int) bool {
+func (p *proxy) OwnsDirFD(fd int) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.dirs[fd]

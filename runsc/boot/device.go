@@ -1,7 +1,8 @@
 package boot
 
 import (
-	stdcontext "context"
+	"errors"
+	"fmt"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -10,7 +11,6 @@ import (
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
-	"gvisor.dev/gvisor/pkg/state"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
 	cmdev "github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/cm"
@@ -30,13 +30,15 @@ const (
 // one table of devices, so what it opens depends on the caller's container: a
 // node from mknod, or reached through a sibling's /proc, gives nothing more.
 type device struct {
+	// proxy is nil after a restore into a sandbox without RDMA.
+	proxy        *proxy
 	major, minor uint32
 }
 
 // registerDevice reports false if the node's numbers are another device's.
-func registerDevice(vfsObj *vfs.VirtualFilesystem, node topology.CharDev) bool {
+func (p *proxy) registerDevice(vfsObj *vfs.VirtualFilesystem, node topology.CharDev) bool {
 	// A Pathname would create the node in every container.
-	if vfsObj.RegisterDevice(vfs.CharDevice, node.Major, node.Minor, &device{node.Major, node.Minor}, &vfs.RegisterDeviceOptions{}) == nil {
+	if vfsObj.RegisterDevice(vfs.CharDevice, node.Major, node.Minor, &device{p, node.Major, node.Minor}, &vfs.RegisterDeviceOptions{}) == nil {
 		return true
 	}
 	_, ours := vfsObj.GetRegisteredDevice(vfs.CharDevice, node.Major, node.Minor).(*device)
@@ -49,38 +51,85 @@ func (d *device) is(node topology.CharDev) bool {
 
 // Open implements vfs.Device.Open.
 func (d *device) Open(ctx context.Context, mnt *vfs.Mount, dentry *vfs.Dentry, opts vfs.OpenOptions) (*vfs.FileDescription, error) {
-	p, t := active, kernel.TaskFromContext(ctx)
+	p, t := d.proxy, kernel.TaskFromContext(ctx)
 	if p == nil || t == nil {
 		return nil, linuxerr.ENXIO
 	}
-	if !p.beginOpen() {
-		// The task must leave the system call, or the checkpoint could not stop it.
-		_, _ = t.BlockWithTimeout(nil, true, checkpointPoll)
-		return nil, linuxerr.ERESTARTNOINTR
-	}
-	defer p.endOpen()
+	var file *vfs.FileDescription
+	err := p.whileOpening(t, func(c *container) (err error) {
+		for _, dev := range c.topology.Devices {
+			if d.is(dev.Uverbs) {
+				file, err = p.openUverbs(t, c, &dev, mnt, dentry, opts)
+				return err
+			}
+		}
+		if node := c.topology.CM; node == nil || !d.is(*node) {
+			return p.refuseOpen(c, d)
+		}
+		params, err := p.openCM(t, c)
+		if err == nil {
+			file, err = p.cmFiles.Open(ctx, mnt, dentry, opts, params)
+		}
+		return err
+	})
+	return file, err
+}
 
+// whileOpening calls open with the task's container.
+func (p *proxy) whileOpening(t *kernel.Task, open func(*container) error) error {
 	c := p.container(t.ContainerID())
 	if c == nil {
-		return nil, p.refuseOpen(t.ContainerID(), d, nil)
+		return linuxerr.EPERM
 	}
-	for _, dev := range c.topology.Devices {
-		if d.is(dev.Uverbs) {
-			hostFD, err := p.openHost(t, c, dev.Uverbs, uverbsOpenFlags)
-			if err != nil {
-				return nil, err
-			}
-			return uverbs.NewFD(ctx, c.verbs, rdmaproxy.Device{Name: dev.Name, DriverID: uint32(dev.DriverID)}, uverbs.HostFD(hostFD), mnt, dentry, opts)
+	p.opens.RLock()
+	err := open(c)
+	p.opens.RUnlock()
+	if errors.Is(err, linuxerr.ERESTARTNOINTR) {
+		// The task must leave the system call, or the checkpoint could not stop it.
+		_, _ = t.BlockWithTimeout(nil, true, checkpointPoll)
+	}
+	return err
+}
+
+func (p *proxy) openUverbs(t *kernel.Task, c *container, dev *topology.Device, mnt *vfs.Mount, dentry *vfs.Dentry, opts vfs.OpenOptions,
+) (*vfs.FileDescription, error) {
+	hostFD, err := p.openHost(t, c, dev.Uverbs, uverbsOpenFlags)
+	if err != nil {
+		return nil, err
+	}
+	defer p.watchForLoss()
+	return p.files.Open(t, c.owner(dev), uverbs.HostFD(hostFD), mnt, dentry, opts)
+}
+
+func (c *container) owner(dev *topology.Device) uverbs.Owner {
+	return uverbs.Owner{Container: c.verbs, Device: rdmaproxy.Device{Name: dev.Name, DriverID: uint32(dev.DriverID)}}
+}
+
+func (p *proxy) openCM(t *kernel.Task, c *container) (cmdev.Params, error) {
+	leave, err := p.verbs.Occupy()
+	if err != nil {
+		return cmdev.Params{}, linuxerr.ERESTARTNOINTR
+	}
+	hostFD, err := p.openHost(t, c, *c.topology.CM, cmOpenFlags)
+	if err != nil {
+		leave()
+		return cmdev.Params{}, err
+	}
+	return cmdev.Params{Proxy: p.cm, HostFD: hostFD, Grant: c.cmGrant(), OnClose: leave}, nil
+}
+
+// reopenCM implements cmdev.Files.Reopen.
+func (p *proxy) reopenCM(t *kernel.Task, attach func(cmdev.Params) error) error {
+	return p.whileOpening(t, func(c *container) error {
+		if c.topology.CM == nil {
+			return linuxerr.ENXIO
 		}
-	}
-	if node := c.topology.CM; node != nil && d.is(*node) {
-		hostFD, err := p.openHost(t, c, *node, cmOpenFlags)
+		params, err := p.openCM(t, c)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		return cmdev.Open(ctx, mnt, dentry, opts, cmdev.Params{Proxy: p.cm, HostFD: hostFD, Grant: c.cmGrant()})
-	}
-	return nil, p.refuseOpen(c.id, d, c.refused)
+		return attach(params)
+	})
 }
 
 func (p *proxy) openHost(t *kernel.Task, c *container, node topology.CharDev, flags int) (int, error) {
@@ -93,16 +142,17 @@ func (p *proxy) openHost(t *kernel.Task, c *container, node topology.CharDev, fl
 	return fd, err
 }
 
-func (p *proxy) refuseOpen(containerID string, d *device, refused []topology.CharDev) error {
+func (p *proxy) refuseOpen(c *container, d *device) error {
 	reason := "the container was not given it"
-	for _, node := range refused {
+	for _, node := range c.refused {
 		if d.is(node) && node.Name == "rdma_cm" {
 			reason = "it is rdma_cm, and the runtime has --rdmaproxy-cm=false"
 		} else if d.is(node) {
 			reason = "it is " + node.Name + ", and only uverbs and rdma_cm are proxied"
 		}
 	}
-	p.log.Warnf("container %s: refused to open device %d:%d: %s", containerID, d.major, d.minor, reason)
+	c.verbs.Remember(rdmaproxy.Refusal{Action: fmt.Sprintf("open %d:%d", d.major, d.minor), Reason: rdmaproxy.ReasonPolicy, Advice: reason})
+	p.log.Warnf("container %s: refused to open device %d:%d: %s", c.id, d.major, d.minor, reason)
 	return linuxerr.EPERM
 }
 
@@ -112,27 +162,4 @@ func traceCM(container, command string, err error, took time.Duration) {
 		result = err.Error()
 	}
 	log.Infof("rdmaproxy: container %s: rdma_cm %s: %s (%v)", container, command, result, took)
-}
-
-// A checkpoint holds the table of devices, and gVisor's generator of the methods
-// below is not part of its Go module.
-
-func init() { state.Register((*device)(nil)) }
-
-// StateTypeName implements state.Type.StateTypeName.
-func (*device) StateTypeName() string { return "rdmaproxy/boot.device" }
-
-// StateFields implements state.Type.StateFields.
-func (*device) StateFields() []string { return []string{"major", "minor"} }
-
-// StateSave implements state.SaverLoader.StateSave.
-func (d *device) StateSave(s state.Sink) {
-	s.Save(0, &d.major)
-	s.Save(1, &d.minor)
-}
-
-// StateLoad implements state.SaverLoader.StateLoad.
-func (d *device) StateLoad(_ stdcontext.Context, s state.Source) {
-	s.Load(0, &d.major)
-	s.Load(1, &d.minor)
 }

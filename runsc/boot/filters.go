@@ -12,6 +12,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/nodebudget"
 )
 
 // mayHaveCM reports whether any container of the sandbox with this root spec
@@ -27,7 +28,7 @@ func mayHaveCM(root *specs.Spec) bool {
 
 // filters returns what the proxy adds to the Sentry's seccomp filter.
 func filters(conf config.Config) seccomp.SyscallRules {
-	rules := uverbs.Filters().Merge(sysfs.Filters()).Merge(allowOpen(uverbsOpenFlags))
+	rules := uverbs.Filters().Merge(sysfs.Filters()).Merge(nodebudget.Filters()).Merge(allowOpen(uverbsOpenFlags))
 	if conf.CM {
 		rules.Merge(allowOpen(cmOpenFlags))
 	}

@@ -40,6 +40,7 @@ func TestWhatTheProxyAddsToTheFilter(t *testing.T) {
 	want := seccomp.NewSyscallRules().
 		Add(unix.SYS_IOCTL, seccomp.PerArg{seccomp.NonNegativeFD{}, seccomp.EqualTo(rdmaVerbsIoctl)}).
 		Add(unix.SYS_MREMAP, seccomp.PerArg{anything, seccomp.EqualTo(0), anything, seccomp.EqualTo(unix.MREMAP_MAYMOVE | unix.MREMAP_FIXED)}).
+		Add(unix.SYS_FCNTL, seccomp.PerArg{seccomp.NonNegativeFD{}, seccomp.EqualTo(unix.F_OFD_GETLK)}).
 		Add(unix.SYS_OPENAT, open(unix.O_RDONLY)).
 		Add(unix.SYS_OPENAT, open(unix.O_RDWR))
 	assert.Equal(t, want.String(), filters(config.Config{}).String())

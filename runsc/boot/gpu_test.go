@@ -14,7 +14,6 @@ import (
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
-	"gvisor.dev/gvisor/pkg/sentry/devices/nvproxy"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
@@ -98,7 +97,7 @@ func newGPURig(t *testing.T) *gpuRig {
 		Warn:   func(line string) { r.log = append(r.log, line) },
 	})
 	require.NoError(t, r.proxy.addContainer(&api.Container{ID: "trainer"}, nil))
-	nvproxy.PinAppMemory = r.proxy.pinForGPU
+	kernel.Ext, memmap.Ext = kernelExtension{proxy: r.proxy}, r.proxy
 
 	r.nic = &nic{table: abi.NewTable(mlx5.Driver.Extension(driver.Options{})), memory: newMemfd(hostarch.PageSize)}
 	node := r.task.Kernel().VFS().NewAnonVirtualDentry("uverbs0")

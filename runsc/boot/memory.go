@@ -23,7 +23,11 @@ type gauge struct{ *proxy }
 func (g gauge) Refresh() { g.followMemoryLimit() }
 
 func (g gauge) Room(need, pinnedCache uint64) (uint64, string) {
-	return g.cgroups.Load().Room(need, pinnedCache)
+	neighbours := g.node.Load().Neighbours()
+	for i := range neighbours {
+		neighbours[i].Reserved = 0
+	}
+	return g.cgroups.Load().RoomBeside(need, pinnedCache, neighbours)
 }
 
 func (g gauge) Releasing() bool {
@@ -33,7 +37,18 @@ func (g gauge) Releasing() bool {
 	return k != nil && uverbs.Releasing(k)
 }
 
-// AdmitForkCopy implements mm.PinOwner.AdmitForkCopy.
+// node implements pin.Node.
+type node struct{ *proxy }
+
+func (n node) Grow(total uint64) error     { return n.node.Load().Grow(total) }
+func (n node) Publish(total, cache uint64) { n.node.Load().Publish(total, cache) }
+func (n node) Reserve(bytes uint64)        { n.node.Load().Reserve(bytes) }
+
+func (n node) Room(need, pinnedCache uint64) (uint64, string) {
+	return n.cgroups.Load().RoomBeside(need, pinnedCache, n.node.Load().Neighbours())
+}
+
+// AdmitForkCopy implements memmap.Extension.AdmitForkCopy.
 func (p *proxy) AdmitForkCopy(ctx context.Context, length uint64) (done func(), err error) {
 	if t := kernel.TaskFromContext(ctx); t != nil {
 		if c := p.container(t.ContainerID()); c != nil {
@@ -94,7 +109,7 @@ func (p *proxy) warnIfUnlimited() {
 		return
 	}
 	p.warnNoLimit.Do(func() {
-		p.log.Warnf("the sandbox has no memory limit, so it may pin %v of the host's memory, and so may every other such sandbox; "+
+		p.log.Warnf("the sandbox has no memory limit, so it may pin %v of the host's memory, and so may every other such sandbox, within the node's budget; "+
 			"set a memory limit, or --rdmaproxy-pin-limit in bytes", pin.Size(p.verbs.Totals().Limit))
 	})
 }

@@ -49,6 +49,16 @@ func (m *metrics) register(p *proxy) error {
 		p.followMemoryLimit()
 		return p.verbs.Totals().Limit
 	})
+	gauge("node_pinned_bytes", "What all sandboxes on the host have pinned.", func(api.Usage) uint64 { return p.node.Load().Pinned() })
+	gauge("node_pin_limit_bytes", "The pin budget of all sandboxes on the host.", func(api.Usage) uint64 { return p.terms.NodeLimit })
+	labelled("devices", metric.Uint64Metadata{Description: "Devices that containers were given."},
+		"state", namesUpTo(rdmaproxy.NumAdmissions), func(api.Usage) map[string]uint64 {
+			counts := make(map[string]uint64)
+			for _, g := range p.grants("", "") {
+				counts[g.container.verbs.Admission(g.device.Name).String()]++
+			}
+			return counts
+		})
 	gauge("queue_memory_bytes", "Queue memory that host drivers have allocated.", func(u api.Usage) uint64 { return u.QueueMemory })
 	gauge("device_memory_bytes", "Registered memory of GPUs and NICs.", func(u api.Usage) uint64 { return u.DeviceMemory })
 	labelled("registered_bytes", metric.Uint64Metadata{Description: "Sum of the pinned ranges, overlapping or not."},

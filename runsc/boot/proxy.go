@@ -1,7 +1,6 @@
 package boot
 
 import (
-	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -15,22 +14,31 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	_ "github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/all" // Registers the drivers.
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	cmdev "github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/cm"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/nodebudget"
 )
 
-// active is the sandbox's proxy, or nil if it has none. It is set before any task
-// runs. Device files reach the proxy through it, so that no checkpoint holds the
-// proxy, and a restored sandbox uses the devices that it has then.
-var active *proxy
-
-// proxy is all that one sandbox knows about RDMA.
+// proxy is all that one sandbox knows about RDMA. It is made at boot, and no checkpoint
+// holds it, so a restored sandbox uses the devices that it has then.
+//
+// Lock order:
+//
+//	proxy.opens, or proxy.attachMu
+//	  the locks of uverbs.Files and of cmdev.Files
+//	    those of package rdmaproxy
+//	      proxy.limitMu
+//	        proxy.mu, or container.mu
 type proxy struct {
 	conf    config.Config
 	verbs   *rdmaproxy.Sandbox
 	cm      *cm.Proxy
 	views   topology.Views
+	files   uverbs.Files
+	cmFiles cmdev.Files
 	metrics metrics
 	log     ratelog.Logger
 
@@ -38,10 +46,23 @@ type proxy struct {
 	rootID string
 	// declaredMemory is the memory limit to assume if no cgroup has one, or 0.
 	declaredMemory uint64
-	cgroups        atomic.Pointer[memcg.Hierarchy]
+	// annotations are the root container's, which hold for all.
+	annotations map[string]string
+	terms       nodebudget.Terms
+	node        atomic.Pointer[nodebudget.Member]
+	cgroups     atomic.Pointer[memcg.Hierarchy]
 	// limitMu keeps an older reading of the limit from overtaking a newer one.
-	limitMu     sync.Mutex
-	warnNoLimit sync.Once
+	limitMu       sync.Mutex
+	warnNoLimit   sync.Once
+	warnNotStrict sync.Once
+
+	// opens is held for reading during an open, so that a revoke can wait for those
+	// that began before it.
+	opens sync.RWMutex
+	// watching says that a goroutine looks out for devices that the host loses.
+	watching atomic.Bool
+	// attachMu has containers that start together take turns.
+	attachMu sync.Mutex
 
 	// mu is never held across a call into the VFS, which opens devices under a
 	// lock of its own.
@@ -53,15 +74,12 @@ type proxy struct {
 	dirs map[int]bool
 	// sent holds those of them that wait for their container. Guarded by mu.
 	sent map[string][]int
-	// opening counts the opens in progress. Guarded by mu.
-	opening int
-	// saving is true during a checkpoint. Guarded by mu.
-	saving bool
 }
 
 func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
 	p := &proxy{
-		conf: conf, declaredMemory: declaredMemory(root, hostMemory),
+		conf: conf, declaredMemory: declaredMemory(root, hostMemory), annotations: config.OwnAnnotations(root.Annotations),
+		terms:      nodebudget.Terms{PinLimit: conf.PinLimit, NodeLimit: conf.NodePinLimit.NodeBudget(hostMemory), HostMemory: hostMemory},
 		containers: make(map[string]*container), dirs: make(map[int]bool), sent: make(map[string][]int),
 	}
 	verbs := rdmaproxy.Config{
@@ -71,6 +89,7 @@ func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
 			MaxMapCount:        hostMaxMapCount(),
 			HostPinsForWriting: hostPinsForWriting(),
 			Gauge:              gauge{p},
+			Node:               node{p},
 		},
 		Drivers:    driver.Options{DEVX: conf.DEVX, LendsNetRaw: conf.LendsNetRaw},
 		HasGPU:     conf.HasGPU,
@@ -84,44 +103,6 @@ func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
 	p.verbs = rdmaproxy.NewSandbox(verbs)
 	cmConf.Affordable = p.verbs.Affordable
 	p.cm = cm.New(cmConf)
+	p.cmFiles.Proxy, p.cmFiles.Reopen = p.cm, p.reopenCM
 	return p
-}
-
-// beginOpen keeps checkpoints away until endOpen. It fails during one.
-func (p *proxy) beginOpen() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !p.saving {
-		p.opening++
-	}
-	return !p.saving
-}
-
-func (p *proxy) endOpen() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.opening--
-}
-
-// BeforeSave implements boot.Extension.BeforeSave. A failure any later would kill
-// the sandbox.
-func (p *proxy) BeforeSave() (done func(), err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	thaw, err := p.verbs.Freeze()
-	if err != nil {
-		return nil, fmt.Errorf("cannot checkpoint: %w", err)
-	}
-	if channels := p.cm.Usage().Channels; channels > 0 || p.opening > 0 {
-		thaw()
-		return nil, fmt.Errorf("cannot checkpoint: RDMA devices are in use (%d open rdma_cm files, %d opens in progress), "+
-			"and their state cannot be saved; close them first", channels, p.opening)
-	}
-	p.saving = true
-	return func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		thaw()
-		p.saving = false
-	}, nil
 }

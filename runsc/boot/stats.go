@@ -75,9 +75,18 @@ func (p *proxy) stats(k *kernel.Kernel, query api.StatsQuery) api.Stats {
 		if query.ContainerID == "" && len(c.topology.Devices) == 0 && held.Totals.Peak == 0 {
 			continue
 		}
-		entry := api.ContainerStats{ID: c.id, Name: held.Name, Devices: []string{}, Usage: usageOf(held.Totals), Processes: processesOf(held.Regions)}
+		entry := api.ContainerStats{
+			ID: c.id, Name: held.Name, Devices: []string{}, States: make(map[string]string),
+			Usage: usageOf(held.Totals), Processes: processesOf(held.Regions),
+		}
 		for _, dev := range c.topology.Devices {
 			entry.Devices = append(entry.Devices, dev.Name)
+			if state := c.verbs.Admission(dev.Name); state != rdmaproxy.Admitted {
+				entry.States[dev.Name] = state.String()
+			}
+		}
+		for _, peer := range held.Peers {
+			entry.Peers = append(entry.Peers, api.Peer(peer))
 		}
 		if query.Regions {
 			for _, region := range slices.Backward(held.Regions) {

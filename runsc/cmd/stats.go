@@ -3,6 +3,7 @@ package cmd
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -14,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/runsc/cmd/util"
 	"gvisor.dev/gvisor/runsc/config"
-	"gvisor.dev/gvisor/runsc/container"
 
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/host"
@@ -29,17 +29,20 @@ type statsCommand struct {
 	interval time.Duration
 }
 
-func (*statsCommand) Name() string     { return "stats" }
-func (*statsCommand) Synopsis() string { return "show a sandbox's pinned memory and RDMA objects" }
+func (*statsCommand) Name() string { return "stats" }
+func (*statsCommand) Synopsis() string {
+	return "show the pinned memory and RDMA objects of the node or of a sandbox"
+}
 
 func (*statsCommand) Usage() string {
-	return `Usage: runsc rdma stats [flags] ID
+	return `Usage: runsc rdma stats [flags] [ID | NAMESPACE/POD]
 
-Shows pinned memory, its peak and its limit, refusals and live objects. The ID of
-a sandbox shows all of its containers, and that of a container shows it alone.
+Shows pinned memory, its peak and its limit, refusals, live objects and peers. A
+sandbox shows all of its containers, and a container shows itself alone. Without
+an ID, lists every sandbox, largest first, with the node's total.
 
 Example, to find a leak in a Kubernetes pod:
-  runsc --root=/run/containerd/runsc/k8s.io rdma stats --regions 3f2a9c
+  runsc rdma stats --regions training/worker-0
 
 Flags:
 `
@@ -53,54 +56,61 @@ func (s *statsCommand) SetFlags(f *flag.FlagSet) {
 }
 
 func (s *statsCommand) Execute(ctx context.Context, f *flag.FlagSet, args ...any) subcommands.ExitStatus {
-	// Flags may follow the ID, too.
-	id := f.Arg(0)
-	if id == "" {
-		f.Usage()
-		return subcommands.ExitUsageError
-	}
-	if f.Parse(f.Args()[1:]) != nil {
-		return subcommands.ExitUsageError
-	}
-	if f.NArg() != 0 {
-		return util.Errorf("give one ID; %q is one too many", f.Arg(0))
+	id, err := optionalID(f)
+	if err != nil {
+		return util.Errorf("%v", err)
 	}
 	if s.interval <= 0 {
 		return util.Errorf("--interval must be positive, such as 2s")
-	}
-	root := args[0].(*config.Config).RootDir
-	c, err := container.Load(root, container.FullID{ContainerID: id}, container.LoadOpts{ReadOnly: true})
-	if err != nil {
-		return util.Errorf("no container %q in %s (%v); give the --root that its engine uses, such as /run/containerd/runsc/k8s.io or /run/docker/runtime-runc/moby", id, root, err)
-	}
-	if c.Sandbox == nil {
-		return util.Errorf("container %q has stopped", c.ID)
-	}
-	if err := s.report(ctx, c, os.Stdout); err != nil {
-		return util.Errorf("%v", err)
-	}
-	return subcommands.ExitSuccess
-}
-
-func (s *statsCommand) report(ctx context.Context, c *container.Container, out *os.File) error {
-	query := api.StatsQuery{Regions: s.regions}
-	if !c.IsSandboxRoot() {
-		query.ContainerID = c.ID
 	}
 	if s.watch {
 		var stop context.CancelFunc
 		ctx, stop = signal.NotifyContext(ctx, unix.SIGINT, unix.SIGTERM)
 		defer stop()
 	}
-	for first := true; ; first = false {
-		stats, err := host.Stats(c.Sandbox, query)
+	conf := args[0].(*config.Config)
+	if id == "" {
+		err = s.repeat(ctx, func() error {
+			stats := host.NodeStats(rootsOf(conf), api.StatsQuery{Regions: s.regions})
+			return s.print(os.Stdout, stats, formatNodeStats(stats))
+		})
+	} else {
+		err = s.reportOne(ctx, rootsOf(conf), id)
+	}
+	if err != nil {
+		return util.Errorf("%v", err)
+	}
+	return subcommands.ExitSuccess
+}
+
+var errExited = errors.New("the sandbox has exited")
+
+func (s *statsCommand) reportOne(ctx context.Context, roots []string, id string) error {
+	c, err := host.Find(roots, id)
+	if err != nil {
+		return err
+	}
+	answered := false
+	err = s.repeat(ctx, func() error {
+		stats, err := c.Stats(api.StatsQuery{ContainerID: c.SubcontainerID(), Regions: s.regions})
 		if err != nil {
-			if running, runErr := c.IsSandboxRunning(); !first && runErr == nil && !running {
-				return nil
+			if running, runErr := c.IsSandboxRunning(); answered && runErr == nil && !running {
+				return errExited
 			}
 			return err
 		}
-		if err := s.print(out, stats); err != nil || !s.watch {
+		answered = true
+		return s.print(os.Stdout, stats, formatStats(stats))
+	})
+	if errors.Is(err, errExited) {
+		return nil
+	}
+	return err
+}
+
+func (s *statsCommand) repeat(ctx context.Context, report func() error) error {
+	for {
+		if err := report(); err != nil || !s.watch {
 			return err
 		}
 		select {
@@ -111,7 +121,7 @@ func (s *statsCommand) report(ctx context.Context, c *container.Container, out *
 	}
 }
 
-func (s *statsCommand) print(out *os.File, stats *api.Stats) error {
+func (s *statsCommand) print(out *os.File, stats any, text string) error {
 	if s.json {
 		encoder := json.NewEncoder(out)
 		if !s.watch {
@@ -119,7 +129,6 @@ func (s *statsCommand) print(out *os.File, stats *api.Stats) error {
 		}
 		return encoder.Encode(stats)
 	}
-	text := formatStats(stats)
 	if s.watch {
 		separator := "\n"
 		if _, err := unix.IoctlGetTermios(int(out.Fd()), unix.TCGETS); err == nil {

@@ -22,7 +22,7 @@ func formatStats(stats *api.Stats) string {
 	}
 	budgets := [][]string{usageRow("(sandbox)", stats.Usage)}
 	memory := memoryRows("(sandbox)", stats.Usage)
-	var processes, regions [][]string
+	var processes, regions, states, peers [][]string
 	for _, c := range stats.Containers {
 		name := cmp.Or(c.Name, fmt.Sprintf("%.12s", c.ID))
 		budgets = append(budgets, usageRow(name, c.Usage))
@@ -30,15 +30,50 @@ func formatStats(stats *api.Stats) string {
 		for _, p := range c.Processes {
 			processes = append(processes, []string{name, fmt.Sprint(p.PID), p.Command, pin.Size(p.Pinned).String(), fmt.Sprint(p.Regions)})
 		}
+		for _, device := range slices.Sorted(maps.Keys(c.States)) {
+			states = append(states, []string{name, device, c.States[device]})
+		}
+		for _, p := range c.Peers {
+			peers = append(peers, []string{name, p.Device, p.Address, fmt.Sprint(p.Objects)})
+		}
 		for _, r := range c.Regions {
 			regions = append(regions, regionRow(name, r))
 		}
 	}
 	return title + "\n" +
 		statsTable("CONTAINER PINNED PEAK LIMIT REFUSALS OBJECTS", budgets) +
+		statsTable("CONTAINER DEVICE STATE", states) +
 		statsTable("CONTAINER REGIONS QUEUES GPU HOST-QUEUES DEVICE-MEMORY", memory) +
 		statsTable("CONTAINER PID COMMAND REGISTERED REGIONS", processes) +
+		statsTable("CONTAINER DEVICE PEER OBJECTS", peers) +
 		statsTable("CONTAINER PID KIND DEVICE ADDRESS SIZE RIGHTS AGE STATE", regions)
+}
+
+func formatNodeStats(node *api.NodeStats) string {
+	if len(node.Sandboxes) == 0 && node.Limit == 0 {
+		return "No sandbox with RDMA is running.\n"
+	}
+	title := fmt.Sprintf("Node: %v pinned", pin.Size(node.Pinned))
+	if node.Limit != 0 {
+		title += fmt.Sprintf(", of a budget of %v", pin.Size(node.Limit))
+	}
+	var rows [][]string
+	for _, s := range node.Sandboxes {
+		pod, states := "", make(map[string]bool)
+		if s.Pod != "" {
+			pod = s.Namespace + "/" + s.Pod
+		}
+		for _, c := range s.Containers {
+			for _, state := range c.States {
+				states[state] = true
+			}
+		}
+		// The objects would make the line too long.
+		usage := usageRow(fmt.Sprintf("%.12s", s.Sandbox), s.Usage)[:5]
+		state := cmp.Or(s.Error, strings.Join(slices.Sorted(maps.Keys(states)), ","), "open")
+		rows = append(rows, slices.Concat([]string{pod}, usage, []string{state}))
+	}
+	return title + "\n" + statsTable("POD SANDBOX PINNED PEAK LIMIT REFUSALS STATE", rows)
 }
 
 func usageRow(name string, u api.Usage) []string {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
@@ -18,15 +19,24 @@ type Flags struct {
 	CM       bool
 	DEVX     bool
 	Trace    bool
+
+	NodePinLimit string
+	Checkpoint   string
+	// Rules holds the text of each rule of package reach, by its name. Empty is none.
+	Rules map[string]string
 }
 
 // Config is the meaning of Flags.
 type Config struct {
-	PinLimit pin.Limit
-	Devices  Allowlist
-	CM       bool
-	DEVX     bool
-	Trace    bool
+	PinLimit     pin.Limit
+	Devices      Allowlist
+	CM           bool
+	DEVX         bool
+	Trace        bool
+	NodePinLimit pin.Limit
+	// RevokeToSave has a checkpoint revoke the devices that are in use.
+	RevokeToSave bool
+	Rules        reach.Rules
 	// LendsNetRaw says that the Sentry keeps CAP_NET_RAW on the host.
 	LendsNetRaw bool
 	// HasGPU says that the sandbox has nvproxy.
@@ -43,7 +53,21 @@ func (f Flags) Parse() (Config, error) {
 	if err != nil {
 		return Config{}, fmt.Errorf("--rdmaproxy-devices: %w; give all, none, or names and PCI addresses such as mlx5_0,mlx5_[2-5],0000:0c:*", err)
 	}
-	return Config{PinLimit: pinLimit, Devices: devices, CM: f.CM, DEVX: f.DEVX, Trace: f.Trace}, nil
+	conf := Config{PinLimit: pinLimit, Devices: devices, CM: f.CM, DEVX: f.DEVX, Trace: f.Trace, RevokeToSave: f.Checkpoint == "revoke"}
+	if conf.NodePinLimit, err = pin.ParseLimit(f.NodePinLimit); err != nil {
+		return Config{}, fmt.Errorf("--rdmaproxy-node-pin-limit: %w", err)
+	}
+	if !slices.Contains([]string{"", "refuse", "revoke"}, f.Checkpoint) {
+		return Config{}, fmt.Errorf("--rdmaproxy-checkpoint: %q is neither refuse nor revoke", f.Checkpoint)
+	}
+	for _, name := range reach.Names() {
+		if text := f.Rules[name]; text != "" {
+			if err := conf.Rules.Narrow(name, text); err != nil {
+				return Config{}, fmt.Errorf("--rdmaproxy-%s: %w", name, err)
+			}
+		}
+	}
+	return conf, nil
 }
 
 // Allowlist holds patterns for the devices that sandboxes may be given.

@@ -2,7 +2,13 @@
 
 package config
 
-import runsc "gvisor.dev/gvisor/runsc/config"
+import (
+	"strconv"
+
+	runsc "gvisor.dev/gvisor/runsc/config"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
+)
 
 // FromRunsc parses the proxy's part of runsc's configuration.
 func FromRunsc(conf *runsc.Config) (Config, error) {
@@ -12,5 +18,17 @@ func FromRunsc(conf *runsc.Config) (Config, error) {
 		CM:       conf.RDMAProxyCM,
 		DEVX:     conf.RDMAProxyDEVX,
 		Trace:    conf.RDMAProxyTrace,
+
+		NodePinLimit: conf.RDMAProxyNodePinLimit,
+		Checkpoint:   conf.RDMAProxyCheckpoint,
+		Rules: map[string]string{
+			reach.Peers:          conf.RDMAProxyPeers,
+			reach.Sources:        conf.RDMAProxySources,
+			reach.PKeys:          conf.RDMAProxyPKeys,
+			reach.TrafficClasses: conf.RDMAProxyTrafficClasses,
+			reach.ServiceLevels:  conf.RDMAProxyServiceLevels,
+			reach.Strict:         strconv.FormatBool(conf.RDMAProxyStrict),
+			reach.VerbRate:       conf.RDMAProxyVerbRate,
+		},
 	}.Parse()
 }

@@ -11,10 +11,11 @@ import (
 
 // Channel is one open rdma_cm file of the sandbox.
 type Channel struct {
-	proxy  *Proxy
-	grant  Grant
-	host   Host
-	notify func()
+	proxy *Proxy
+	// granted changes only when a detached channel is attached.
+	granted atomic.Pointer[Grant]
+	host    Host // guarded by turn
+	notify  func()
 	// serial orders the turns of two channels.
 	serial uint64
 
@@ -40,19 +41,27 @@ func (p *Proxy) Open(host Host, grant Grant, notify func()) (*Channel, error) {
 	if !p.channels.take() {
 		return nil, p.refuse(&grant, "open", unix.ENFILE, "the sandbox has %d channels", p.channels.limit)
 	}
+	c := p.newChannel(notify)
+	c.Attach(host, grant)
+	return c, nil
+}
+
+func (p *Proxy) newChannel(notify func()) *Channel {
 	c := &Channel{
 		proxy:  p,
-		grant:  grant,
-		host:   host,
+		host:   noHost{},
 		notify: notify,
 		serial: p.lastChannel.Add(1),
 		turn:   make(chan struct{}, 1),
 		ids:    make(map[uint32]*id),
 		groups: make(map[uint32]*group),
 	}
+	c.granted.Store(new(Grant))
 	c.unlock()
-	return c, nil
+	return c
 }
+
+func (c *Channel) grant() *Grant { return c.granted.Load() }
 
 // Close destroys the channel and its ids. No other call may run or follow.
 func (c *Channel) Close() {
@@ -103,13 +112,16 @@ func (c *Channel) Write(t Task, data []byte, size int64) error {
 	}
 	start := time.Now()
 	err = c.run(t, cmd, data)
-	c.proxy.observe(c.grant.Container, cmd.Name, err, time.Since(start))
+	c.proxy.observe(c.grant().Container, cmd.Name, err, time.Since(start))
 	return err
 }
 
 func (c *Channel) run(t Task, cmd *abi.Command, data []byte) error {
 	r, err := decode(t, cmd, data)
 	if err != nil {
+		return err
+	}
+	if err := c.throttle(r); err != nil {
 		return err
 	}
 	if r.Op == abi.OpMigrateID {
@@ -145,6 +157,9 @@ func (c *Channel) run(t Task, cmd *abi.Command, data []byte) error {
 		if err := c.requireDevice(r.Op, id); err != nil {
 			return err
 		}
+	}
+	if err := c.checkAddresses(r); err != nil {
+		return err
 	}
 	abi.ByteOrder.PutUint32(r.host.OfKind(abi.ID), id.host)
 

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
@@ -52,6 +53,19 @@ type Grant struct {
 	// OwnsQP reports whether the container has that queue pair. If it is nil,
 	// iWARP connections are refused.
 	OwnsQP func(index, qpn uint32) bool
+
+	// The rest may be left out.
+
+	// Rules say whom the container may reach.
+	Rules reach.Rules
+	// Report counts and logs a refusal by the Rules, and returns its errno.
+	Report func(action string, refusal error) error
+	// Refused is told of the other refusals, which the Proxy counts and logs.
+	Refused func(action, why string)
+	// Throttle may delay a command, with a Task's Wait.
+	Throttle func(wait func(<-chan struct{}) error) error
+	// ShownIndex returns the index under which the sandbox knows a device.
+	ShownIndex func(index uint32) uint32
 }
 
 // Limits bound what one sandbox may hold on the host. Zero means the default.
@@ -138,12 +152,15 @@ func (p *Proxy) Usage() Usage {
 // refuse records a refusal of the proxy's own, and returns errno.
 func (p *Proxy) refuse(g *Grant, what string, errno unix.Errno, format string, args ...any) error {
 	p.refusals.Add(1)
+	if g.Refused != nil {
+		g.Refused(what, fmt.Sprintf(format, args...))
+	}
 	p.log.Topicf(format, "rdma_cm: refused %s in container %s with %s: %s", what, g.Container, unix.ErrnoName(errno), fmt.Sprintf(format, args...))
 	return errno
 }
 
 func (c *Channel) refuse(op abi.Op, errno unix.Errno, format string, args ...any) error {
-	return c.proxy.refuse(&c.grant, abi.Lookup(op).Name, errno, format, args...)
+	return c.proxy.refuse(c.grant(), abi.Lookup(op).Name, errno, format, args...)
 }
 
 // newNumber returns a number for an id or a group. It is never 0, which as a

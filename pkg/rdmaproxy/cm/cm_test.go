@@ -245,7 +245,7 @@ func TestIWARPTakesOnlyOwnQueuePairs(t *testing.T) {
 		require.ErrorIs(t, w.try(w.a, op, args{"id": id, "conn_param": connParam(ownQP + 1)}), unix.EINVAL)
 		w.must(w.a, op, args{"id": id, "conn_param": connParam(ownQP | 1<<24)})
 	}
-	w.a.grant.OwnsQP = nil
+	w.a.grant().OwnsQP = nil
 	require.ErrorIs(t, w.try(w.a, abi.OpConnect, args{"id": id, "conn_param": connParam(ownQP)}), unix.EINVAL)
 }
 

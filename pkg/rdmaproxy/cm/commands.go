@@ -111,9 +111,12 @@ func (c *Channel) connect(r *request, id *id) error {
 	if valid && id.device.IWARP {
 		// An iWARP host takes over the queue pair without asking whose it is.
 		qpn := abi.ByteOrder.Uint32(param[abi.ConnQPNum:]) & abi.QPNumMask
-		if c.grant.OwnsQP == nil || !c.grant.OwnsQP(id.device.index, qpn) {
+		if c.grant().OwnsQP == nil || !c.grant().OwnsQP(id.device.index, qpn) {
 			return c.refuse(r.Op, unix.EINVAL, "queue pair %d is not the container's", qpn)
 		}
+	}
+	if err := c.checkRoute(r.Op, id); err != nil {
+		return err
 	}
 	cookie := r.host.OfKind(abi.Cookie)
 	if cookie != nil {
@@ -153,11 +156,25 @@ func (c *Channel) query(r *request, id *id) error {
 	if err := c.vet(r.Op, id); err != nil {
 		return err
 	}
+	if id.device != nil && c.grant().ShownIndex != nil && recordSize == 0 {
+		c.showIndex(r, id)
+	}
 	if recordSize != 0 {
 		records := min(int(abi.ByteOrder.Uint32(r.host.Out)), (size-abi.ListHeadSize)/recordSize)
 		size = abi.ListHeadSize + records*recordSize
 	}
 	return r.reply(r.host.Out[:size])
+}
+
+// showIndex replaces the host's index of a device, where the response has one.
+func (c *Channel) showIndex(r *request, id *id) {
+	at := abi.RouteDeviceIndex
+	if r.Op == abi.OpQuery {
+		at = abi.AddrDeviceIndex
+	}
+	if abi.ByteOrder.Uint32(r.host.Out[at:]) == id.device.index {
+		abi.ByteOrder.PutUint32(r.host.Out[at:], c.grant().ShownIndex(id.device.index))
+	}
 }
 
 func (c *Channel) initQPAttr(r *request) error {
@@ -202,6 +219,11 @@ func (c *Channel) setOption(r *request, id *id) error {
 			return err
 		}
 		return c.doForEvent(r.host, id)
+	}
+	if name == abi.OptionTOS {
+		if err := c.check(r.Op, c.grant().Rules.CheckTrafficClass(r.host.Option[0])); err != nil {
+			return err
+		}
 	}
 	if err := c.do(r.host); err != nil {
 		return err

@@ -140,6 +140,10 @@ func (c *Channel) admit(e *event, from *Channel) *id {
 		c.destroy(child)
 		return nil
 	}
+	if c.checkRoute(abi.OpAccept, child) != nil {
+		c.destroy(child)
+		return nil
+	}
 	return child
 }
 

@@ -147,7 +147,7 @@ func (c *Channel) findDevice(id *id) error {
 		return nil
 	}
 	index := abi.ByteOrder.Uint32(r.Out[abi.AddrDeviceIndex:])
-	device, granted := c.grant.Device(index)
+	device, granted := c.grant().Device(index)
 	if !granted {
 		return errStranger
 	}

@@ -14,6 +14,9 @@ type group struct {
 }
 
 func (c *Channel) join(r *request, id *id) error {
+	if err := c.checkRoute(r.Op, id); err != nil {
+		return err
+	}
 	if !c.proxy.groups.take() {
 		return c.refuse(r.Op, unix.ENOMEM, "the sandbox has joined %d multicast groups", c.proxy.groups.limit)
 	}

@@ -19,6 +19,9 @@ type Driver struct {
 	// Hardware, Supports and Tested tell users what the driver is for, what works
 	// with it, and how that is known.
 	Hardware, Supports, Tested string
+	// AddressesInRing says that a datagram's work request may hold a whole address,
+	// which nobody has checked, in place of an address handle.
+	AddressesInRing bool
 
 	// Extension returns the driver's part of the ABI table.
 	Extension func(Options) abi.Extension

@@ -52,12 +52,16 @@ func (l *Ledger) underLock(test func() error) error {
 
 // checkGrowth tests that the budgets have so much left.
 func (a *Account) checkGrowth(bytes uint64) error {
-	return a.ledger.underLock(func() error { return a.mayGrowLocked(bytes, bytes) })
+	return a.ledger.underLock(func() error {
+		defer a.ledger.publishLocked()
+		return a.mayGrowLocked(bytes, bytes)
+	})
 }
 
 // check tests that a region could be charged, with unnamed bytes more.
 func (a *Account) check(r *Region, unnamed uint64) error {
 	return a.ledger.underLock(func() error {
+		defer a.ledger.publishLocked()
 		_, err := a.measureLocked(r, unnamed)
 		return err
 	})
@@ -66,6 +70,7 @@ func (a *Account) check(r *Region, unnamed uint64) error {
 // charge enters a region whose pages are all known.
 func (a *Account) charge(r *Region) error {
 	return a.ledger.underLock(func() error {
+		defer a.ledger.publishLocked()
 		growth, err := a.measureLocked(r, 0)
 		if err != nil {
 			return err
@@ -105,6 +110,7 @@ func (a *Account) measureLocked(r *Region, unnamed uint64) (growth [2]uint64, er
 	return growth, err
 }
 
+// mayGrowLocked must be followed by publishLocked.
 func (a *Account) mayGrowLocked(sandboxGrowth, containerGrowth uint64) error {
 	l := a.ledger
 	if budget := l.budgetLocked(); sandboxGrowth > 0 && l.tally.bytes+sandboxGrowth > budget {
@@ -113,7 +119,7 @@ func (a *Account) mayGrowLocked(sandboxGrowth, containerGrowth uint64) error {
 	if budget := a.budgetLocked(); containerGrowth > 0 && a.tally.bytes+containerGrowth > budget {
 		return overBudget(ReasonContainer, "the container's pin budget", containerGrowth, a.tally.bytes, budget)
 	}
-	return nil
+	return l.growNodeLocked(sandboxGrowth)
 }
 
 // tallies returns the sandbox's and the container's.
@@ -141,6 +147,7 @@ func (a *Account) settle(r *Region) {
 	defer a.ledger.mu.Unlock()
 	r.settled = true
 	a.ledger.countCacheLocked(r, 1)
+	a.ledger.publishLocked()
 	a.notePeakLocked(r)
 }
 
@@ -179,6 +186,7 @@ func (a *Account) refund(r *Region) {
 	if r.settled {
 		l.countCacheLocked(r, -1)
 	}
+	l.publishLocked()
 	if r.older != nil {
 		r.older.newer = r.newer
 	}

@@ -17,6 +17,8 @@ type Config struct {
 	// found need. Without either there is no end.
 	Gauge Gauge
 	Room  func(need uint64) uint64
+	// Node may be nil.
+	Node Node
 	// MaxMapCount is the host's vm.max_map_count, or zero for Linux's default.
 	MaxMapCount int
 	// HostPinsForWriting says that the host cannot pin a shared mapping that is
@@ -82,6 +84,9 @@ func NewLedger(c Config) *Ledger {
 	if l.room.gauge, l.room.epoch = c.Gauge, time.Now(); c.Gauge == nil {
 		l.room.gauge = funcGauge(c.Room)
 	}
+	if l.room.node = c.Node; c.Node == nil {
+		l.room.node = alone{l.room.gauge}
+	}
 	l.mirrors.init(c.MaxMapCount)
 	l.mirrors.alwaysWritable = c.HostPinsForWriting
 	return l
@@ -122,12 +127,7 @@ func (l *Ledger) affordableLocked(limit, memoryEach uint64) uint64 {
 	return min(limit, l.memoryLimit/memoryEach)
 }
 
-func (l *Ledger) budgetLocked() uint64 {
-	if l.memoryLimit == 0 {
-		return l.limit.of(l.hostMemory, defaultHostPercent)
-	}
-	return l.limit.of(l.memoryLimit, defaultPercent)
-}
+func (l *Ledger) budgetLocked() uint64 { return l.limit.Budget(l.memoryLimit, l.hostMemory) }
 
 func (a *Account) budgetLocked() uint64 {
 	l := a.ledger

@@ -3,6 +3,7 @@ package pin
 import (
 	"cmp"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -61,7 +62,8 @@ type claim struct {
 	runs []Run
 	// copies is memory that no run names yet.
 	copies, overhead uint64
-	admitted         bool // guarded by room.mu
+	admitted         bool   // guarded by room.mu
+	announced        uint64 // guarded by room.mu
 }
 
 // room admits each commit before it happens.
@@ -71,6 +73,7 @@ type claim struct {
 // line before it measures, so of two claims at least one counts the other.
 type room struct {
 	gauge Gauge
+	node  Node
 	// cache is how much of the page cache is pinned.
 	cache atomic.Uint64
 	// unread is how much was asked for since the limits were read, at readAt.
@@ -83,6 +86,8 @@ type room struct {
 	// named and unnamed add up what the line would cost if no page were resident.
 	named   footprint // guarded by mu
 	unnamed uint64    // guarded by mu
+	// announced adds up what the claims have told other sandboxes.
+	announced uint64 // guarded by mu
 }
 
 // follow keeps the limits fresh enough for a request of this size.
@@ -103,7 +108,9 @@ func (r *room) refresh() {
 func (r *room) join(c, old *claim) (worst uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.announceLocked(c, c.most())
 	if i := slices.Index(r.line, old); i >= 0 {
+		r.announceLocked(old, 0)
 		r.countLocked(old, -1)
 		r.line[i] = c
 	} else {
@@ -120,6 +127,7 @@ func (r *room) leave(c *claim) {
 	if i := slices.Index(r.line, c); i >= 0 {
 		r.line = slices.Delete(r.line, i, i+1)
 		r.countLocked(c, -1)
+		r.announceLocked(c, 0)
 	}
 }
 
@@ -134,7 +142,7 @@ func (l *Ledger) admit(c, old *claim, w Waiter, patient bool) (err error) {
 	r := &l.room
 	// Asking which pages are resident is slow, and matters only when room is short.
 	worst := r.join(c, old) + roomMargin
-	if left, _ := r.gauge.Room(worst, r.cache.Load()); left < worst {
+	if left, _ := r.node.Room(worst, r.cache.Load()); left < worst {
 		if err := l.awaitRoom(c, w, patient); err != nil {
 			r.leave(c)
 			return err
@@ -159,7 +167,9 @@ func (l *Ledger) awaitRoom(c *claim, w Waiter, patient bool) error {
 		case short == nil:
 			return nil
 		case short.fitsAlone && patient && waited < claimPatience:
-			if err := pause(w, poll); err != nil {
+			// Two sandboxes must not wait for each other, nor look again in step.
+			r.announce(c, 0)
+			if err := pause(w, poll/2+rand.N(poll)); err != nil {
 				return err
 			}
 		case short.releasing && waited < releasePatience:
@@ -193,7 +203,9 @@ func (s *shortage) refusal() error {
 func (r *room) examine(c *claim) *shortage {
 	r.refresh()
 	releasing := r.gauge.Releasing()
-	if c.overhead <= smallOverhead && cost(c) == c.overhead {
+	own := cost(c)
+	r.announce(c, own)
+	if c.overhead <= smallOverhead && own == c.overhead {
 		left, limit := r.gauge.Room(c.overhead+lastMargin, r.cache.Load())
 		if left >= c.overhead+lastMargin {
 			return nil
@@ -205,10 +217,10 @@ func (r *room) examine(c *claim) *shortage {
 	// not at all for refusal.
 	others := r.aheadOf(c)
 	together := cost(append(others, c)...) + roomMargin
-	left, limit := r.gauge.Room(together, r.cache.Load())
-	if left >= together {
+	if left, _ := r.node.Room(together, r.cache.Load()); left >= together {
 		return nil
 	}
+	left, limit := r.gauge.Room(together, r.cache.Load())
 	need, lent := cost(c), uint64(0)
 	for _, other := range others {
 		if r.isAdmitted(other) {

@@ -69,6 +69,19 @@ const (
 	AddrDeviceIndex = 272 // u32
 )
 
+// Offsets in struct rdma_ucm_query_route_resp. The first five are its first path's.
+const (
+	RouteDestGID      = 8   // 16 bytes
+	RouteSourceGID    = 24  // 16 bytes
+	RoutePKey         = 60  // be16
+	RouteTrafficClass = 63  // u8
+	RouteServiceLevel = 65  // u8
+	RouteSource       = 136 // struct sockaddr_in6
+	RouteDest         = 164 // struct sockaddr_in6
+	RoutePaths        = 192 // u32
+	RouteDeviceIndex  = 200 // u32
+)
+
 // Offsets in struct rdma_ucm_event_resp.
 const (
 	EventUID    = 0  // u64
@@ -84,6 +97,7 @@ const (
 	EventRouteResolved    = 2
 	EventRouteError       = 3
 	EventConnectRequest   = 4
+	EventDeviceRemoval    = 11
 	EventMulticastJoin    = 12
 	EventMulticastError   = 13
 	EventAddrInfoResolved = 16

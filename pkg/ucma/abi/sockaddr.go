@@ -1,6 +1,9 @@
 package abi
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"net/netip"
+)
 
 // Address families that rdma_cm accepts.
 const (
@@ -16,6 +19,9 @@ const (
 	sockaddrIBSize  = 48
 	sockaddrMaxSize = 128
 	inetPort        = 2
+	inetAddr        = 4
+	// wideAddr is where IPv6 has its address, and InfiniBand its GID.
+	wideAddr        = 8
 	ibServiceID     = 24
 	ibServiceIDMask = 32
 )
@@ -50,4 +56,15 @@ func (a Sockaddr) Port() uint16 {
 		return uint16(binary.BigEndian.Uint64(a[ibServiceID:]) & binary.BigEndian.Uint64(a[ibServiceIDMask:]))
 	}
 	return 0
+}
+
+// Addr returns the IP address or the GID. It is not valid if a has none.
+func (a Sockaddr) Addr() netip.Addr {
+	switch len(a.Trim()) {
+	case sockaddrInSize:
+		return netip.AddrFrom4([4]byte(a[inetAddr:]))
+	case sockaddrIn6Size, sockaddrIBSize:
+		return netip.AddrFrom16([16]byte(a[wideAddr:])).Unmap()
+	}
+	return netip.Addr{}
 }

@@ -23,7 +23,7 @@ func deviceCommands() []Verb {
 			layout("query_port_resp", Skip(40))),
 		command(17, "CREATE_COMP_CHANNEL", OpCreateEvents, layout("create_comp_channel", response),
 			layout("create_comp_channel_resp", U32("fd").Is(NewFD))),
-		command(5, "CREATE_AH", OpCreateAH, layout("create_ah", response, userHandle, pdHandle, reserved32, Bytes("attr", 32)),
+		command(5, "CREATE_AH", OpCreateAH, layout("create_ah", response, userHandle, pdHandle, reserved32, Bytes("attr", pathSize).As(ParamPath)),
 			layout("create_ah_resp", created("ah_handle", ObjectAH))).withDriverData(),
 		command(8, "DESTROY_AH", OpDestroy, layout("destroy_ah", destroyed("ah_handle", ObjectAH)), nil),
 		command(37, "OPEN_XRCD", OpOpenXRCD, layout("open_xrcd", response, U32("fd").UsesFD(FDInode), U32("oflags")),

@@ -105,6 +105,12 @@ const (
 	QPCompMaskIndTable = 1 << 0
 	// QPAttrQKey makes MODIFY_QP set the Q_Key.
 	QPAttrQKey = 1 << 6
+	// These make it set the state, the P_Key's index, the port and the two paths.
+	QPAttrState     = 1 << 0
+	QPAttrPKeyIndex = 1 << 4
+	QPAttrPort      = 1 << 5
+	QPAttrPath      = 1 << 7
+	QPAttrAltPath   = 1 << 14
 	// QKeyControlled marks a Q_Key that needs privilege.
 	QKeyControlled = 1 << 31
 	// SRQAttrMaxWR makes MODIFY_SRQ resize the queue.

@@ -110,6 +110,15 @@ const (
 	ParamQPN
 	// ParamEntrySize is the size of each work request that is posted.
 	ParamEntrySize
+	// ParamPath and ParamAltPath hold a Path, and ParamGroup a multicast GID.
+	ParamPath
+	ParamAltPath
+	ParamGroup
+	ParamPKeyIndex
+	ParamAltPKeyIndex
+	ParamPort
+	ParamAltPort
+	ParamState
 
 	numParams
 )

@@ -38,14 +38,16 @@ var (
 		[]Field{U8("sq_sig_all"), U8("qp_type").As(ParamType), U8("is_srq").As(ParamIsSRQ), U8("reserved")},
 	)
 	qpChange = []Field{
-		Bytes("dest", 32), Bytes("alt_dest", 32), qpHandle, U32("attr_mask").As(ParamAttrMask),
+		Bytes("dest", pathSize).As(ParamPath), Bytes("alt_dest", pathSize).As(ParamAltPath),
+		U32("qp_handle").Handle(ChangedHandle, ObjectQP), U32("attr_mask").As(ParamAttrMask),
 		U32("qkey").Is(Secret).As(ParamQKey), U32("rq_psn").Is(Secret), U32("sq_psn").Is(Secret), U32("dest_qp_num"),
-		U32("qp_access_flags"), U16("pkey_index"), U16("alt_pkey_index"), U8("qp_state"), U8("cur_qp_state"),
+		U32("qp_access_flags"), U16("pkey_index").As(ParamPKeyIndex), U16("alt_pkey_index").As(ParamAltPKeyIndex),
+		U8("qp_state").As(ParamState), U8("cur_qp_state"),
 		U8("path_mtu"), U8("path_mig_state"), U8("en_sqd_async_notify"), U8("max_rd_atomic"), U8("max_dest_rd_atomic"),
-		U8("min_rnr_timer"), U8("port_num"), U8("timeout"), U8("retry_cnt"), U8("rnr_retry"), U8("alt_port_num"),
-		U8("alt_timeout"), Bytes("reserved", 2),
+		U8("min_rnr_timer"), U8("port_num").As(ParamPort), U8("timeout"), U8("retry_cnt"), U8("rnr_retry"),
+		U8("alt_port_num").As(ParamAltPort), U8("alt_timeout"), Bytes("reserved", 2),
 	}
-	multicast = []Field{Bytes("gid", 16), U32("qp_handle").Handle(ChangedHandle, ObjectQP), U16("mlid"), U16("reserved")}
+	multicast = []Field{Bytes("gid", 16).As(ParamGroup), U32("qp_handle").Handle(ChangedHandle, ObjectQP), U16("mlid"), U16("reserved")}
 )
 
 // Structs that a command shares with a method or with another command.

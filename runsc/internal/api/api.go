@@ -5,6 +5,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"gvisor.dev/gvisor/pkg/urpc"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
@@ -13,9 +14,11 @@ import (
 // Methods of the Sentry's control server. It has them only if the sandbox can
 // have RDMA devices.
 const (
-	// SetCgroups takes Cgroups. It comes before the first AddContainer.
+	// SetCgroups takes Cgroups, and returns nodebudget.Terms. It comes before the first AddContainer.
 	SetCgroups = "RDMA.SetCgroups"
-	// AddContainer takes a Container that is about to start or be restored.
+	// JoinNode takes a Node. It comes next.
+	JoinNode = "RDMA.JoinNode"
+	// AddContainer takes a Container that is about to start or be restored, and returns Added.
 	AddContainer = "RDMA.AddContainer"
 	// SendFiles takes Files, where one call cannot carry all of a Container's.
 	SendFiles = "RDMA.SendFiles"
@@ -23,12 +26,20 @@ const (
 	UpdateContainer = "RDMA.UpdateContainer"
 	// GetStats takes a StatsQuery, and returns Stats.
 	GetStats = "RDMA.GetStats"
+	// Withdraw takes a Withdrawal, and returns Withdrawn.
+	Withdraw = "RDMA.Withdraw"
 )
 
 // Cgroups holds the results of memcg.Open.
 type Cgroups struct {
 	urpc.FilePayload
 	memcg.Layout
+}
+
+// Node holds a read-only mount of nodebudget.Dir, and then the files of Registry.Add.
+type Node struct {
+	urpc.FilePayload
+	Record string
 }
 
 // MaxFiles is how many files one call can carry.
@@ -62,6 +73,36 @@ type Container struct {
 	PinLimit pin.Limit
 	// Resources is linux.resources.rdma, by device name.
 	Resources map[string]specs.LinuxRdma
+	// Annotations holds the proxy's.
+	Annotations map[string]string
+}
+
+// Added is empty if the sandbox is of a release that has no rules.
+type Added struct {
+	KnowsRules bool
+}
+
+// Withdrawal changes who has which devices.
+type Withdrawal struct {
+	// ContainerID and Device are empty for all.
+	ContainerID, Device string
+	// Admission is set first, if it is not nil.
+	Admission *rdmaproxy.Admission
+	Revoke    bool
+}
+
+// Withdrawn says how things stand in a Withdrawal's scope.
+type Withdrawn struct {
+	// Devices names those in the scope. If Device is unknown, it is empty and nothing has changed.
+	Devices []string
+	// Given names all that the containers have.
+	Given []string
+	// Revoked and Open count device files.
+	Revoked, Open int
+	// Pinned adds up the regions and queues that are left.
+	Pinned uint64
+	// Abandoned is what the host would not let go of, in the whole sandbox.
+	Abandoned uint64
 }
 
 // Update announces that the memory limit of a container, or of the sandbox, may

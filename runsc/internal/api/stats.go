@@ -17,6 +17,8 @@ type Stats struct {
 	Sandbox   string `json:"sandbox"`
 	Pod       string `json:"pod,omitempty"`
 	Namespace string `json:"namespace,omitempty"`
+	// Error is set, in NodeStats, for a sandbox that did not answer. Only Pinned is known then.
+	Error string `json:"error,omitempty"`
 	Usage
 	Containers []ContainerStats `json:"containers"`
 }
@@ -42,9 +44,30 @@ type ContainerStats struct {
 	ID      string   `json:"id"`
 	Name    string   `json:"name,omitempty"`
 	Devices []string `json:"devices"`
+	// States holds the devices that are not open to the container: draining or kept_out.
+	States map[string]string `json:"device_states,omitempty"`
 	Usage
 	Processes []Process `json:"processes"`
 	Regions   []Region  `json:"regions,omitempty"`
+	Peers     []Peer    `json:"peers,omitempty"`
+}
+
+// Peer is a destination of queue pairs or address handles.
+type Peer struct {
+	Device  string `json:"device"`
+	Address string `json:"address"`
+	Objects int    `json:"objects"`
+}
+
+// NodeStats is what `runsc rdma stats --json` prints without an ID.
+type NodeStats struct {
+	Version int `json:"version"`
+	// Pinned adds up the host's sandboxes. Limit is the lowest node budget that any of
+	// them has, or 0 if none has one.
+	Pinned uint64 `json:"pinned_bytes"`
+	Limit  uint64 `json:"limit_bytes"`
+	// Sandboxes has the largest first.
+	Sandboxes []*Stats `json:"sandboxes"`
 }
 
 // Process is a process that has pinned memory. It may have exited since.

@@ -15,12 +15,15 @@ import (
 // ErrNoProxy reports a sandbox that cannot have RDMA devices.
 var ErrNoProxy = errors.New("the sandbox runs without the RDMA proxy: it needs --rdmaproxy, and either RDMA devices in its first container or the annotation io.kubernetes.cri.container-type=sandbox")
 
+// errNoAnswer marks a call that failed on its way.
+var errNoAnswer = errors.New("the sandbox does not answer")
+
 // call calls the proxy in a sandbox. Unlike gVisor's own client, it can send
 // directories: ours are all mounts that lead nowhere.
 func call(s *sandbox.Sandbox, method string, arg, result any) error {
 	path := s.GetControlSocketPath()
 	if path == "" {
-		return fmt.Errorf("sandbox %q is not running", s.ID)
+		return fmt.Errorf("%w: %q is not running", errNoAnswer, s.ID)
 	}
 	// The path may be too long for a socket address.
 	socket, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
@@ -30,12 +33,15 @@ func call(s *sandbox.Sandbox, method string, arg, result any) error {
 	defer func() { _ = unix.Close(socket) }()
 	conn, err := client.ConnectTo(fmt.Sprint("/proc/self/fd/", socket))
 	if err != nil {
-		return fmt.Errorf("connecting to sandbox %q: %w", s.ID, err)
+		return fmt.Errorf("%w: connecting to %q: %w", errNoAnswer, s.ID, err)
 	}
 	defer func() { _ = conn.Close() }()
 	err = conn.Call(method, arg, result)
-	if remote, ok := errors.AsType[urpc.RemoteError](err); ok && remote.Message == urpc.ErrUnknownMethod.Error() {
+	switch remote, isRemote := errors.AsType[urpc.RemoteError](err); {
+	case isRemote && remote.Message == urpc.ErrUnknownMethod.Error():
 		return ErrNoProxy
+	case err != nil && !isRemote:
+		return fmt.Errorf("%w: %w", errNoAnswer, err)
 	}
 	return err
 }
@@ -48,4 +54,16 @@ func Stats(s *sandbox.Sandbox, query api.StatsQuery) (*api.Stats, error) {
 	}
 	stats.Sandbox, stats.Pod, stats.Namespace = s.ID, s.PodName, s.Namespace
 	return stats, nil
+}
+
+// Withdraw revokes, drains or resumes a sandbox's devices.
+func Withdraw(s *sandbox.Sandbox, args api.Withdrawal) (api.Withdrawn, error) {
+	var result api.Withdrawn
+	err := call(s, api.Withdraw, &args, &result)
+	if errors.Is(err, ErrNoProxy) {
+		if _, statsErr := Stats(s, api.StatsQuery{}); statsErr == nil {
+			err = errors.New("the sandbox is of a release that cannot give a device back; only its end frees that")
+		}
+	}
+	return result, err
 }

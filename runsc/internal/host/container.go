@@ -15,35 +15,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology/probe"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
-	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
 )
-
-// sendCgroups lets a new sandbox follow its memory cgroups.
-func sendCgroups(root *container.Container) error {
-	var dir string
-	if cgroup := root.Sandbox.CgroupJSON.Cgroup; cgroup != nil {
-		dir = cgroup.MakePath("memory")
-	} else {
-		membership, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", root.Sandbox.Getpid()))
-		if err != nil {
-			return fmt.Errorf("finding the sandbox's cgroup: %w", err)
-		}
-		dir = memcg.DirOf(memcg.Root, string(membership))
-	}
-	depth := 1
-	if specutils.SpecContainerType(root.Spec) == specutils.ContainerTypeSandbox {
-		// The Sentry runs in the pause container's cgroup, below the pod's.
-		depth = 2
-	}
-	files, layout, err := memcg.Open(memcg.Meminfo, memcg.Root, dir, depth)
-	if err != nil {
-		return err
-	}
-	defer closeAll(files)
-	args := api.Cgroups{Layout: layout}
-	args.Files = files
-	return call(root.Sandbox, api.SetCgroups, &args, nil)
-}
 
 // sendContainer announces a container, with its devices as the sandbox's network
 // namespace has them now. A pod's devices may arrive there, and be renamed, at
@@ -55,6 +27,11 @@ func sendContainer(conf config.Config, c *container.Container) error {
 	}
 	args := api.Container{ID: c.ID, Name: specutils.ContainerName(c.Spec), Refused: nodes.refused, MemoryLimit: memoryLimit(c.Spec)}
 	if args.PinLimit, err = config.ContainerPinLimit(c.Spec.Annotations, args.Name); err != nil {
+		return err
+	}
+	args.Annotations = config.OwnAnnotations(c.Spec.Annotations)
+	rules, err := config.ContainerRules(conf.Rules, args.Annotations, args.Name)
+	if err != nil {
 		return err
 	}
 	if len(nodes.proxied) == 0 {
@@ -88,11 +65,21 @@ func sendContainer(conf config.Config, c *container.Container) error {
 			return fmt.Errorf("handing over %d devices: %w", len(desc.Devices), err)
 		}
 	}
-	return call(c.Sandbox, api.AddContainer, &args, nil)
+	var added api.Added
+	if err := call(c.Sandbox, api.AddContainer, &args, &added); err != nil {
+		return err
+	}
+	if !added.KnowsRules && (rules.RulesPaths() || rules.Strict || rules.VerbRate != 0) {
+		return errors.New("the sandbox is of a release that has no rules for peers and verbs; start the pod anew")
+	}
+	return nil
 }
 
 // sendUpdate makes the pin budgets follow `runsc update`.
-func sendUpdate(c *container.Container) error {
+func sendUpdate(root string, c *container.Container) error {
+	if err := RaiseCap(root, c); err != nil {
+		return err
+	}
 	return ignoreNoProxy(call(c.Sandbox, api.UpdateContainer, &api.Update{ID: c.ID, MemoryLimit: memoryLimit(c.Spec)}, nil))
 }
 

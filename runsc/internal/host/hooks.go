@@ -3,10 +3,10 @@
 package host
 
 import (
+	"errors"
 	"fmt"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
-	"gvisor.dev/gvisor/runsc/cmd"
 	runsc "gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/container"
 	"gvisor.dev/gvisor/runsc/specutils"
@@ -17,36 +17,48 @@ import (
 
 // InstallHooks makes runsc use the proxy when it has --rdmaproxy.
 func InstallHooks() {
-	container.Hooks.BeforeCreate = beforeCreate
-	container.Hooks.BeforeStart = beforeStart
-	container.Hooks.AfterUpdate = afterUpdate
-	cmd.AdjustDoSpec = adjustDoSpec
-	cmd.MissingSidecars = missingSidecars
+	container.Ext = extension{}
 	probe.InstallHooks()
 }
 
-func beforeCreate(runscConf *runsc.Config, spec *specs.Spec) error {
+// extension implements container.Extension.
+type extension struct{}
+
+func (extension) MissingSidecars(dir string, names []string) error {
+	return missingSidecars(dir, names)
+}
+
+func (extension) BeforeCreate(runscConf *runsc.Config, spec *specs.Spec) error {
 	if err := checkSidecars(); err != nil {
 		return err
 	}
-	if _, err := config.FromRunsc(runscConf); err != nil || !runscConf.RDMAProxy {
+	conf, err := config.FromRunsc(runscConf)
+	if err != nil || !runscConf.RDMAProxy {
 		return err
 	}
-	_, err := config.ContainerPinLimit(spec.Annotations, specutils.ContainerName(spec))
+	if _, err := config.ContainerPinLimit(spec.Annotations, specutils.ContainerName(spec)); err != nil {
+		return err
+	}
+	_, err = config.ContainerRules(conf.Rules, spec.Annotations, specutils.ContainerName(spec))
 	return err
 }
 
-func beforeStart(runscConf *runsc.Config, c *container.Container) error {
+func (extension) BeforeStart(runscConf *runsc.Config, c *container.Container) error {
 	isRoot := specutils.IsRootContainer(c.Spec)
 	if !runscConf.RDMAProxy || isRoot && !specutils.RDMASandboxEnabled(c.Spec, runscConf) {
 		return nil
 	}
 	conf, err := config.FromRunsc(runscConf)
 	if err == nil && isRoot {
-		err = sendCgroups(c)
+		err = sendCgroups(runscConf.RootDir, c)
+	} else if err == nil {
+		err = RaiseCap(runscConf.RootDir, c)
 	}
 	if err == nil {
 		err = sendContainer(conf, c)
+	}
+	if errors.Is(err, errNoAnswer) {
+		return explainDeath(runscConf.LogFilename, c.Sandbox, err)
 	}
 	if err != nil {
 		return fmt.Errorf("rdmaproxy: %w", err)
@@ -54,17 +66,17 @@ func beforeStart(runscConf *runsc.Config, c *container.Container) error {
 	return nil
 }
 
-// afterUpdate ignores --rdmaproxy, which `runsc update` need not be given.
-func afterUpdate(_ *runsc.Config, c *container.Container) error {
-	if err := sendUpdate(c); err != nil {
+// AfterUpdate ignores --rdmaproxy, which `runsc update` need not be given.
+func (extension) AfterUpdate(conf *runsc.Config, c *container.Container) error {
+	if err := sendUpdate(conf.RootDir, c); err != nil {
 		return fmt.Errorf("rdmaproxy: updating the pin budget: %w", err)
 	}
 	return nil
 }
 
-// adjustDoSpec gives `runsc --rdmaproxy do` the host's devices, and the network
+// AdjustDoSpec gives `runsc --rdmaproxy do` the host's devices, and the network
 // that they are on.
-func adjustDoSpec(runscConf *runsc.Config, spec *specs.Spec) error {
+func (extension) AdjustDoSpec(runscConf *runsc.Config, spec *specs.Spec) error {
 	if !runscConf.RDMAProxy {
 		return nil
 	}

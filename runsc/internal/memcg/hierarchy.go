@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -33,6 +34,7 @@ type level struct {
 	limitFDs        [2]int
 	limitNames      [2]string
 	usageFD, statFD int
+	inode           uint64
 	// limits holds the last values of limitFDs.
 	limits [2]atomic.Uint64
 }
@@ -58,6 +60,9 @@ func NewHierarchy(fds []int, layout Layout) (*Hierarchy, error) {
 	for i := range h.levels {
 		l, files := &h.levels[i], fds[1+i*filesPerLevel:]
 		l.limitFDs, l.limitNames, l.usageFD, l.statFD = [2]int(files), layout.Limits[i], files[2], files[3]
+		if i < len(layout.Inodes) {
+			l.inode = layout.Inodes[i]
+		}
 		l.limits[0].Store(Unlimited)
 		l.limits[1].Store(Unlimited)
 	}
@@ -97,18 +102,44 @@ func (h *Hierarchy) Refresh() uint64 {
 // throttled, and names the limit that says so. pinnedCache bytes of the page cache
 // cannot be reclaimed. A result of need or more is only a lower bound.
 func (h *Hierarchy) Room(need, pinnedCache uint64) (room uint64, limit string) {
+	return h.RoomBeside(need, pinnedCache, nil)
+}
+
+// Neighbour is another sandbox, as far as the cgroups' own figures overlook it.
+type Neighbour struct {
+	// Cgroups holds its Layout.Inodes.
+	Cgroups []uint64
+	// Reserved is what it is about to commit.
+	Reserved, PinnedCache uint64
+}
+
+// RoomBeside is Room, where other sandboxes share the host and some cgroups.
+func (h *Hierarchy) RoomBeside(need, pinnedCache uint64, neighbours []Neighbour) (room uint64, limit string) {
 	if h == nil {
 		return Unlimited, ""
 	}
 	room, limit = h.hostLeft.Load(), "the host's available memory"
-	if need > smallNeed || room < ample*need+pinnedCache {
+	taken := pinnedCache
+	for _, n := range neighbours {
+		taken += n.Reserved + n.PinnedCache
+	}
+	if need > smallNeed || room < ample*need+taken {
 		room = h.readHost()
 	}
-	room -= min(room, pinnedCache)
+	room -= min(room, taken)
 	for i := range h.levels {
 		l := &h.levels[i]
 		bound, name := l.limit()
-		free, err := l.room(bound, need, pinnedCache)
+		reserved, cache := uint64(0), pinnedCache
+		for _, n := range neighbours {
+			if slices.Contains(n.Cgroups, l.inode) {
+				reserved, cache = reserved+n.Reserved, cache+n.PinnedCache
+			}
+		}
+		free, err := l.room(bound, need+reserved, cache)
+		if bound != Unlimited {
+			free -= min(free, reserved)
+		}
 		if err != nil {
 			// To refuse is safe; to guess could get the sandbox killed.
 			readErrors.Warningf("rdmaproxy: reading the memory usage under %s: %v", name, err)

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Root is where hosts mount cgroups, and Meminfo where they report their memory.
@@ -34,6 +36,8 @@ type Layout struct {
 	Limits [][2]string
 	// Own is the number of cgroups, from the first, that hold only this sandbox.
 	Own int
+	// Inodes tells the cgroups apart from those of other sandboxes.
+	Inodes []uint64
 }
 
 // DirOf returns the directory under root of the memory cgroup that a process is
@@ -72,6 +76,12 @@ func Open(meminfo, root, dir string, depth int) (files []*os.File, layout Layout
 			continue
 		}
 		files = append(files, level...)
+		var stat unix.Stat_t
+		if err := unix.Stat(dir, &stat); err != nil {
+			closeAll(files)
+			return nil, Layout{}, fmt.Errorf("opening the sandbox's memory cgroup %s: %w", dir, err)
+		}
+		layout.Inodes = append(layout.Inodes, stat.Ino)
 		layout.Limits = append(layout.Limits, [2]string{level[0].Name(), level[1].Name()})
 		if depth > 0 {
 			layout.Own++
@@ -98,6 +108,14 @@ func openLevel(dir string) ([]*os.File, error) {
 		return files, nil
 	}
 	return nil, nil
+}
+
+// SawOOMKill reports whether a process in the cgroup at dir was killed for lack of memory.
+func SawOOMKill(dir string) bool {
+	return slices.ContainsFunc([]string{"memory.events", "memory.oom_control"}, func(name string) bool {
+		text, _ := os.ReadFile(filepath.Join(dir, name))
+		return field(text, "oom_kill") > 0
+	})
 }
 
 func closeAll(files []*os.File) {

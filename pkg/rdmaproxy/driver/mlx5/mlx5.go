@@ -20,9 +20,10 @@ var Driver = &driver.Driver{
 	Hardware: "NVIDIA ConnectX-4 and later, BlueField",
 	Supports: "RC, UC, UD, XRC, DC, raw packet and RSS queue pairs, SRQs, work queues, CQ resize, device memory, " +
 		"dma-buf; DEVX with --rdmaproxy-devx",
-	Tested:     driver.Emulated,
-	Extension:  extension,
-	NewContext: func(options driver.Options) driver.Context { return &context{options: options} },
+	Tested:          driver.Emulated,
+	AddressesInRing: true,
+	Extension:       extension,
+	NewContext:      func(options driver.Options) driver.Context { return &context{options: options} },
 }
 
 func init() { driver.Register(Driver) }

@@ -11,13 +11,14 @@ import (
 
 // Driver describes rdma_rxe.
 var Driver = &driver.Driver{
-	Name:       "rxe",
-	ID:         abi.DriverRXE,
-	Hardware:   "Soft-RoCE, on any Ethernet interface",
-	Supports:   "RC, UC and UD queue pairs, SRQs, memory windows, atomics, multicast",
-	Tested:     "run on the real kernel driver",
-	Extension:  func(driver.Options) abi.Extension { return extension },
-	NewContext: func(driver.Options) driver.Context { return rules{} },
+	Name:            "rxe",
+	ID:              abi.DriverRXE,
+	Hardware:        "Soft-RoCE, on any Ethernet interface",
+	Supports:        "RC, UC and UD queue pairs, SRQs, memory windows, atomics, multicast",
+	Tested:          "run on the real kernel driver",
+	AddressesInRing: true,
+	Extension:       func(driver.Options) abi.Extension { return extension },
+	NewContext:      func(driver.Options) driver.Context { return rules{} },
 }
 
 func init() { driver.Register(Driver) }

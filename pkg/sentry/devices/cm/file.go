@@ -3,6 +3,8 @@ package cm
 
 import (
 	"errors"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/cm"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/internal/hostfile"
+	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
 // Params is what Open needs besides the arguments of vfs.Device.Open.
@@ -30,35 +33,38 @@ type Params struct {
 	OnClose func()
 }
 
-// file is an open rdma_cm. It cannot be saved.
+// file is an open rdma_cm. It can be saved while it is detached.
 type file struct {
 	vfsfd vfs.FileDescription
 	vfs.FileDescriptionDefaultImpl
 	vfs.DentryMetadataFileDescriptionImpl
 	vfs.NoLockFD
 
+	files   *Files
 	channel *cm.Channel
 	opener  *auth.Credentials
-	onClose func()
 	watcher hostfile.Watcher
+
+	// attached says that the channel has a host file. It changes under mu.
+	attached atomic.Bool
+	mu       sync.Mutex
+	// container and onClose are those of the host file. Guarded by mu.
+	container string
+	onClose   func()
+
+	// tombstones carries those of channel through a checkpoint.
+	tombstones map[uint32][2]uint64
+}
+
+// Open is Files.Open, for a caller that never revokes.
+func Open(ctx context.Context, mnt *vfs.Mount, d *vfs.Dentry, opts vfs.OpenOptions, p Params) (*vfs.FileDescription, error) {
+	return new(Files).Open(ctx, mnt, d, opts, p)
 }
 
 // Open returns a new event channel.
-func Open(ctx context.Context, mnt *vfs.Mount, d *vfs.Dentry, opts vfs.OpenOptions, p Params) (*vfs.FileDescription, error) {
-	f := &file{opener: auth.CredentialsFromContext(ctx), onClose: p.OnClose}
-	if f.onClose == nil {
-		f.onClose = func() {}
-	}
-	host := cm.HostFD(p.HostFD)
-	err := f.watcher.Start(int32(p.HostFD))
-	if err == nil {
-		if f.channel, err = p.Proxy.Open(host, p.Grant, f.watcher.NotifyReadable); err != nil {
-			f.watcher.Stop()
-		}
-	}
-	if err != nil {
-		host.Close()
-		f.onClose()
+func (fs *Files) Open(ctx context.Context, mnt *vfs.Mount, d *vfs.Dentry, opts vfs.OpenOptions, p Params) (*vfs.FileDescription, error) {
+	f := &file{files: fs, opener: auth.CredentialsFromContext(ctx)}
+	if err := f.attachLocked(p); err != nil {
 		return nil, guestError(err)
 	}
 	if err := f.vfsfd.Init(f, opts.Flags, f.opener, mnt, d, hostfile.Options()); err != nil {
@@ -68,14 +74,68 @@ func Open(ctx context.Context, mnt *vfs.Mount, d *vfs.Dentry, opts vfs.OpenOptio
 	return &f.vfsfd, nil
 }
 
+// attachLocked gives the file a host file, and a channel if it has none.
+func (f *file) attachLocked(p Params) error {
+	f.container, f.onClose = p.Grant.Container, p.OnClose
+	if f.onClose == nil {
+		f.onClose = func() {}
+	}
+	host := cm.HostFD(p.HostFD)
+	err := f.watcher.Start(int32(p.HostFD))
+	switch {
+	case err != nil:
+	case f.channel == nil:
+		f.channel, err = p.Proxy.Open(host, p.Grant, f.watcher.NotifyReadable)
+	default:
+		f.channel.Attach(host, p.Grant)
+	}
+	if err != nil {
+		f.watcher.Stop()
+		host.Close()
+		f.onClose()
+		return err
+	}
+	f.attached.Store(true)
+	f.files.attached.Add(f)
+	return nil
+}
+
+// detach closes the host's file by one of the channel's methods.
+func (f *file) detach(closeHost func(*cm.Channel)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.attached.Load() {
+		f.watcher.Stop()
+		closeHost(f.channel)
+		f.onClose()
+		f.attached.Store(false)
+		f.files.attached.Remove(f)
+	}
+}
+
+// reattach lets a channel that a checkpoint has detached serve new ids, as one on
+// Linux does after the removal of a device.
+func (f *file) reattach(t *kernel.Task) error {
+	return f.files.Reopen(t, func(p Params) error {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if !f.attached.Load() {
+			return f.attachLocked(p)
+		}
+		cm.HostFD(p.HostFD).Close()
+		p.OnClose()
+		return nil
+	})
+}
+
 // Release implements vfs.FileDescriptionImpl.Release.
 func (f *file) Release(ctx context.Context) {
-	f.watcher.Stop()
 	// The host waits for each id's work in progress.
 	ctx.UninterruptibleSleepStart()
-	f.channel.Close()
-	ctx.UninterruptibleSleepFinish()
-	f.onClose()
+	defer ctx.UninterruptibleSleepFinish()
+	closeChannel := sync.OnceFunc(f.channel.Close)
+	f.detach(func(*cm.Channel) { closeChannel() })
+	closeChannel()
 }
 
 // Write implements vfs.FileDescriptionImpl.Write.
@@ -88,6 +148,11 @@ func (f *file) Write(ctx context.Context, src usermem.IOSequence, _ vfs.WriteOpt
 	data := make([]byte, min(size, cm.MaxRequest))
 	if _, err := src.CopyIn(ctx, data); err != nil {
 		return 0, err
+	}
+	if !f.attached.Load() && len(data) >= abi.HeaderSize && abi.Op(abi.ByteOrder.Uint32(data[abi.HeaderOp:])) == abi.OpCreateID {
+		if err := f.reattach(t); err != nil {
+			return 0, guestError(err)
+		}
 	}
 	err := f.channel.Write(task{t}, data, size)
 	if errors.Is(err, unix.EAGAIN) && f.vfsfd.StatusFlags()&linux.O_NONBLOCK == 0 {

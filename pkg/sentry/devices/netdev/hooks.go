@@ -2,8 +2,20 @@
 
 package netdev
 
-import "gvisor.dev/gvisor/pkg/sentry/socket"
+import (
+	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+)
 
-// InstallHooks makes SIOCGIFADDR work as on Linux. It must be called before any
+// Extend returns an extension that is base, but has SIOCGIFADDR work as on Linux.
+func Extend(base kernel.Extension) kernel.Extension { return extension{base} }
+
+// InstallHooks applies Extend to the kernel's extension. It must be called before any
 // task runs.
-func InstallHooks() { socket.GetInterfaceAddr = GetInterfaceAddr }
+func InstallHooks() { kernel.Ext = Extend(kernel.Ext) }
+
+type extension struct{ kernel.Extension }
+
+func (extension) GetInterfaceAddr(t *kernel.Task, addr hostarch.Addr) (bool, error) {
+	return true, GetInterfaceAddr(t, addr)
+}

@@ -3,7 +3,7 @@
 //
 // Such an interface keeps its addresses on the host, so netstack cannot use it.
 // But libfabric, UCX and MPI find a device by its interface's address, so
-// netstack gets a mirror: an interface with the same name and addresses, on
+// netstack gets a dummy: an interface with the same name and addresses, on
 // which every destination is unreachable at once.
 package netdev
 
@@ -23,53 +23,59 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
-// mirrorMu serialises containers that start together and share an interface.
-var mirrorMu sync.Mutex
+// dummyMark is the context of a NIC that is a dummy.
+type dummyMark struct{}
 
-// mirrorMark is the context of a NIC that is a mirror.
-type mirrorMark struct{}
-
-// Mirror adds to s each of ifaces that is up and that s lacks. It does nothing
-// unless s is netstack: with host networking the sandbox sees the real ones.
+// Mirror is AddDummies, for callers that do not take turns.
 func Mirror(s inet.Stack, ifaces []topology.Interface) error {
+	anyCaller.Lock()
+	defer anyCaller.Unlock()
+	return AddDummies(s, ifaces)
+}
+
+// anyCaller serves Mirror alone.
+var anyCaller sync.Mutex
+
+// AddDummies adds to s each of ifaces that is up and that s lacks. It does nothing
+// unless s is netstack: with host networking the sandbox sees the real ones. Calls
+// on one stack must take turns.
+func AddDummies(s inet.Stack, ifaces []topology.Interface) error {
 	ns, ok := s.(*netstack.Stack)
 	if !ok {
 		return nil
 	}
-	return mirrorAll(ns.Stack, ifaces)
+	return addDummies(ns.Stack, ifaces)
 }
 
-func mirrorAll(s *stack.Stack, ifaces []topology.Interface) error {
-	mirrorMu.Lock()
-	defer mirrorMu.Unlock()
-	isMirror := make(map[string]bool)
+func addDummies(s *stack.Stack, ifaces []topology.Interface) error {
+	isDummy := make(map[string]bool)
 	for _, nic := range s.NICInfo() {
-		isMirror[nic.Name] = nic.Context == mirrorMark{}
+		isDummy[nic.Name] = nic.Context == dummyMark{}
 	}
 	for _, iface := range ifaces {
-		mirrored, present := isMirror[iface.Name]
-		if present && !mirrored {
-			log.Warningf("rdmaproxy: %s holds the default route, so netstack has taken its addresses, and RoCE and rdma_cm cannot use them. "+
+		dummy, present := isDummy[iface.Name]
+		if present && !dummy {
+			log.Warningf("rdmaproxy: %s holds the default route, and no other interface has one, so netstack has taken its addresses, and RoCE and rdma_cm cannot use them. "+
 				"Give the sandbox a second interface for RDMA, or use --network=host.", iface.Name)
 		}
 		if present || !iface.Up {
 			continue
 		}
-		if err := mirror(s, iface); err != nil {
+		if err := addDummy(s, iface); err != nil {
 			return fmt.Errorf("showing RDMA interface %s in the sandbox: %v", iface.Name, err)
 		}
 	}
 	return nil
 }
 
-func mirror(s *stack.Stack, iface topology.Interface) tcpip.Error {
+func addDummy(s *stack.Stack, iface topology.Interface) tcpip.Error {
 	// GID entries and IPv6 scopes name the host's index, so keep it if it is free.
 	id := tcpip.NICID(iface.Index)
 	for s.HasNIC(id) {
 		id = s.NextNICID()
 	}
 	link := newDeadEnd(iface)
-	if err := s.CreateNICWithOptions(id, link, stack.NICOptions{Name: iface.Name, Context: mirrorMark{}}); err != nil {
+	if err := s.CreateNICWithOptions(id, link, stack.NICOptions{Name: iface.Name, Context: dummyMark{}}); err != nil {
 		link.Close()
 		return err
 	}
@@ -106,7 +112,7 @@ func mirror(s *stack.Stack, iface topology.Interface) tcpip.Error {
 func behindWorkingRoutes(s *stack.Stack, to tcpip.Subnet) tcpip.Subnet {
 	nics := s.NICInfo()
 	for _, route := range s.GetRouteTable() {
-		if nics[route.NIC].Context != (mirrorMark{}) && route.Destination.Prefix() <= to.Prefix() && route.Destination.Contains(to.ID()) {
+		if nics[route.NIC].Context != (dummyMark{}) && route.Destination.Prefix() <= to.Prefix() && route.Destination.Contains(to.ID()) {
 			return route.Destination
 		}
 	}

@@ -52,7 +52,7 @@ func TestMirror(t *testing.T) {
 		{Name: "down0", Index: 8},
 	}
 	for range 2 {
-		require.NoError(t, mirrorAll(s, ifaces))
+		require.NoError(t, addDummies(s, ifaces))
 	}
 	names := make(map[tcpip.NICID]string)
 	for id, nic := range s.NICInfo() {

@@ -63,7 +63,7 @@ func answer(view *topology.View, messageType, flags uint16, body []byte) (reply,
 	}
 	var dev *topology.Device
 	if attrs.Has(nldev.AttrDevIndex) {
-		dev = view.Device(attrs.U32(nldev.AttrDevIndex))
+		dev = view.DeviceShownAs(attrs.U32(nldev.AttrDevIndex))
 	}
 
 	dump := flags&unix.NLM_F_DUMP != 0
@@ -71,11 +71,11 @@ func answer(view *topology.View, messageType, flags uint16, body []byte) (reply,
 	case command == nldev.CmdGet && dump:
 		r := reply{command: command, dump: true}
 		for i := range view.Devices {
-			r.bodies = append(r.bodies, deviceInfo(&view.Devices[i]))
+			r.bodies = append(r.bodies, deviceInfo(view, &view.Devices[i]))
 		}
 		return r, nil
 	case command == nldev.CmdGet && dev != nil:
-		return single(command, deviceInfo(dev))
+		return single(command, deviceInfo(view, dev))
 	case command == nldev.CmdPortGet && dev != nil && dump:
 		return allPorts(view, dev)
 	case command == nldev.CmdPortGet && dev != nil:
@@ -88,16 +88,16 @@ func answer(view *topology.View, messageType, flags uint16, body []byte) (reply,
 	return reply{}, unix.EINVAL
 }
 
-func handle(dev *topology.Device) nldev.Builder {
-	return nldev.Builder{}.U32(nldev.AttrDevIndex, dev.Index).Text(nldev.AttrDevName, dev.Name)
+func handle(view *topology.View, dev *topology.Device) nldev.Builder {
+	return nldev.Builder{}.U32(nldev.AttrDevIndex, view.ShownIndex(dev.Index)).Text(nldev.AttrDevName, dev.Name)
 }
 
-func deviceInfo(dev *topology.Device) nldev.Builder {
+func deviceInfo(view *topology.View, dev *topology.Device) nldev.Builder {
 	var lastPort uint32
 	for _, port := range dev.Ports {
 		lastPort = max(lastPort, port.Number)
 	}
-	b := handle(dev).U32(nldev.AttrPortIndex, lastPort).U64(nldev.AttrCapFlags, dev.CapFlags&^capOnDemandPaging)
+	b := handle(view, dev).U32(nldev.AttrPortIndex, lastPort).U64(nldev.AttrCapFlags, dev.CapFlags&^capOnDemandPaging)
 	if dev.Firmware != "" {
 		b = b.Text(nldev.AttrFWVersion, dev.Firmware)
 	}
@@ -143,7 +143,7 @@ func portInfo(view *topology.View, dev *topology.Device, port *topology.Port) (n
 		// A driver may fail with an errno that has no name outside the kernel.
 		return nil, unix.ENODEV
 	}
-	b := handle(dev).U32(nldev.AttrPortIndex, port.Number)
+	b := handle(view, dev).U32(nldev.AttrPortIndex, port.Number)
 	if port.InfiniBand() {
 		b = b.U64(nldev.AttrCapFlags, uint64(status.CapFlags)).U64(nldev.AttrSubnetPrefix, port.SubnetPrefix).
 			U32(nldev.AttrLID, status.LID).U32(nldev.AttrSMLID, status.SMLID).U8(nldev.AttrLMC, status.LMC)

@@ -12,14 +12,27 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
-// Install makes each sysfs show the view of the container that it is mounted
-// for. It must be called before the kernel starts or is restored.
-func Install(views *topology.Views) {
-	installed = views
-	sys.Extend = extend
+// Extend returns an extension that is base, but has each sysfs show the view of the
+// container that it is mounted for.
+func Extend(base kernel.Extension, views *topology.Views) kernel.Extension {
+	RegisterState()
+	return extension{base, views}
 }
 
-func extend(ctx context.Context, opts *vfs.GetFilesystemOptions, devMinor uint32) func(kernfs.Inode) kernfs.Inode {
+// Install applies Extend to the kernel's extension. It must be called before the
+// kernel starts or is restored.
+func Install(views *topology.Views) { kernel.Ext = Extend(kernel.Ext, views) }
+
+type extension struct {
+	kernel.Extension
+	views *topology.Views
+}
+
+func (e extension) RestoreContext(ctx context.Context) context.Context {
+	return context.WithValue(e.Extension.RestoreContext(ctx), ctxViews{}, e.views)
+}
+
+func (e extension) WrapSysfs(ctx context.Context, opts *vfs.GetFilesystemOptions, devMinor uint32) func(kernfs.Inode) kernfs.Inode {
 	var data sys.InternalData
 	if given, ok := opts.InternalData.(*sys.InternalData); ok {
 		data = *given
@@ -27,7 +40,7 @@ func extend(ctx context.Context, opts *vfs.GetFilesystemOptions, devMinor uint32
 		// The application is mounting sysfs itself.
 		data.ContainerID = t.ContainerID()
 	}
-	view := installed.Get(data.ContainerID)
+	view := e.views.Get(data.ContainerID)
 	if view == nil {
 		return nil
 	}
@@ -38,6 +51,6 @@ func extend(ctx context.Context, opts *vfs.GetFilesystemOptions, devMinor uint32
 		opts.InternalData = &data
 	}
 	return func(root kernfs.Inode) kernfs.Inode {
-		return Overlay(root, devMinor, installed, data.ContainerID)
+		return Overlay(root, devMinor, e.views, data.ContainerID)
 	}
 }

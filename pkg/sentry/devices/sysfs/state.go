@@ -2,18 +2,24 @@ package sysfs
 
 import (
 	"context"
+	"sync"
 
 	"gvisor.dev/gvisor/pkg/state"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
 // gVisor's generator of these methods is not part of its Go module.
 
-func init() {
-	state.Register((*overlay)(nil))
-	state.Register((*place)(nil))
-	state.Register((*dir)(nil))
-	state.Register((*file)(nil))
-}
+// RegisterState makes this package's types known to state.Register, once.
+var RegisterState = sync.OnceFunc(func() {
+	for _, t := range []state.Type{(*overlay)(nil), (*place)(nil), (*dir)(nil), (*file)(nil)} {
+		state.Register(t)
+	}
+})
+
+// ctxViews is the key of the *topology.Views in the context of a restore.
+type ctxViews struct{}
 
 func (*overlay) StateTypeName() string { return "rdmaproxy/sysfs.overlay" }
 func (*overlay) StateFields() []string { return []string{"containerName", "devMinor"} }
@@ -23,8 +29,11 @@ func (o *overlay) StateSave(s state.Sink) {
 	s.Save(1, &o.devMinor)
 }
 
-func (o *overlay) StateLoad(_ context.Context, s state.Source) {
-	o.views = installed
+func (o *overlay) StateLoad(ctx context.Context, s state.Source) {
+	var ok bool
+	if o.views, ok = ctx.Value(ctxViews{}).(*topology.Views); !ok {
+		o.views = new(topology.Views)
+	}
 	s.Load(0, &o.containerName)
 	s.Load(1, &o.devMinor)
 }

@@ -20,9 +20,6 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
-// installed is set by Install, before any task runs.
-var installed = new(topology.Views)
-
 // Filters returns the system calls with which the Sentry reads live attributes.
 func Filters() seccomp.SyscallRules {
 	return seccomp.MakeSyscallRules(map[uintptr]seccomp.SyscallRule{

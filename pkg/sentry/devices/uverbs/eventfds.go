@@ -15,8 +15,6 @@ import (
 // maxSignalled bounds the host fds that stand behind the sandbox's eventfds.
 const maxSignalled = 1024
 
-var signalled = eventfdTable{files: make(map[*vfs.FileDescription]bool)}
-
 // eventfdTable counts the eventfds that have moved to the host, so that a driver
 // can signal them. Each stays there until it is closed, whatever becomes of the
 // request. gVisor tells nobody of that, so the table looks when it is full.
@@ -33,6 +31,9 @@ func (table *eventfdTable) hostFD(file *vfs.FileDescription, impl *eventfd.Event
 	}
 	if len(table.files) == maxSignalled && !table.files[file] {
 		return 0, &pin.LimitError{Reason: rdmaproxy.ReasonEventFDs, Detail: fmt.Sprintf("the host already signals %d eventfds", maxSignalled)}
+	}
+	if table.files == nil {
+		table.files = make(map[*vfs.FileDescription]bool)
 	}
 	table.files[file] = true
 	return impl.HostFD()

@@ -5,6 +5,7 @@ package uverbs
 import (
 	"errors"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/context"
@@ -15,43 +16,29 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/usermem"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/internal/hostfile"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
-// deviceFD is an open /dev/infiniband/uverbs*. It cannot be saved, so a
-// checkpoint must first pass rdmaproxy.Sandbox.Freeze.
+// deviceFD is an open /dev/infiniband/uverbs*. It can be saved once it is revoked.
 type deviceFD struct {
 	vfsfd vfs.FileDescription
 	vfs.FileDescriptionDefaultImpl
 	vfs.DentryMetadataFileDescriptionImpl
 	vfs.NoLockFD
 
-	file   *rdmaproxy.File
+	origin
 	host   Host
 	opener *auth.Credentials
-}
 
-// NewFD returns the file description for a host file that was just opened for
-// it. It owns host, also when it fails.
-func NewFD(ctx context.Context, c *rdmaproxy.Container, device rdmaproxy.Device, host Host,
-	mnt *vfs.Mount, dentry *vfs.Dentry, opts vfs.OpenOptions,
-) (*vfs.FileDescription, error) {
-	file, err := c.Open(device, host)
-	if errors.Is(err, rdmaproxy.ErrFrozen) {
-		// The task stops for the checkpoint on its way out, and then tries again.
-		return nil, linuxerr.ERESTARTNOINTR
-	}
-	if err != nil {
-		return nil, err
-	}
-	fd := &deviceFD{file: file, host: host, opener: auth.CredentialsFromContext(ctx)}
-	if err := fd.vfsfd.Init(fd, opts.Flags, fd.opener, mnt, dentry, hostfile.Options()); err != nil {
-		file.Close()
-		return nil, err
-	}
-	return &fd.vfsfd, nil
+	// mapMu is held for reading while a mapping is made, and guards revoked.
+	mapMu    sync.RWMutex
+	revoked  bool
+	mappings hostfile.Set[*mapping]
+
+	// These carry file's and files' through a checkpoint.
+	tombstones map[uint64]uint64
+	generation uint32
 }
 
 // Release implements vfs.FileDescriptionImpl.Release. Each mapping holds a
@@ -60,6 +47,16 @@ func (fd *deviceFD) Release(ctx context.Context) {
 	ctx.UninterruptibleSleepStart()
 	defer ctx.UninterruptibleSleepFinish()
 	fd.file.Close()
+	fd.files.devices.Remove(fd)
+}
+
+// callers keeps a doorbell from allocating.
+var callers = sync.Pool{New: func() any { return new(caller) }}
+
+func (fd *deviceFD) callerFor(t *kernel.Task) *caller {
+	c := callers.Get().(*caller)
+	*c = caller{task{t}, &fd.origin}
+	return c
 }
 
 // Ioctl implements vfs.FileDescriptionImpl.Ioctl.
@@ -68,7 +65,9 @@ func (fd *deviceFD) Ioctl(ctx context.Context, _ usermem.IO, _ uintptr, args arc
 	if t == nil || args[1].Uint() != abi.VerbsIoctl {
 		return 0, linuxerr.ENOTTY
 	}
-	return 0, fd.file.Ioctl(task{t}, args[2].Uint64())
+	c := fd.callerFor(t)
+	defer callers.Put(c)
+	return 0, fd.file.Ioctl(c, args[2].Uint64())
 }
 
 // Write implements vfs.FileDescriptionImpl.Write. As on Linux, each buffer of a
@@ -82,13 +81,15 @@ func (fd *deviceFD) Write(ctx context.Context, src usermem.IOSequence, _ vfs.Wri
 	if !hostfile.MayWrite(t.Credentials(), fd.opener) {
 		return 0, linuxerr.EACCES
 	}
+	c := fd.callerFor(t)
+	defer callers.Put(c)
 	var done int64
 	for buffers := src.Addrs; !buffers.IsEmpty(); buffers = buffers.Tail() {
 		buffer := buffers.Head()
 		if buffer.Length() == 0 {
 			continue
 		}
-		err := fd.file.Write(task{t}, uint64(buffer.Start), uint64(buffer.Length()))
+		err := fd.file.Write(c, uint64(buffer.Start), uint64(buffer.Length()))
 		switch {
 		case err == nil:
 			done += int64(buffer.Length())

@@ -34,13 +34,12 @@ func withCommitGate(ctx context.Context, allow func(pin.Copy) bool) context.Cont
 // InstallHooks turns on what programs that pin memory expect of Linux's memory
 // manager. Call it before the kernel starts.
 func InstallHooks() {
-	memmap.EmulateHugeTLB = true
-	if mm.Pins == nil {
-		mm.Pins = unmetered{}
+	if memmap.Ext == nil {
+		memmap.Ext = unmetered{}
 	}
 }
 
-// unmetered serves a Sentry that has set no mm.Pins of its own.
+// unmetered serves a Sentry that has set no memmap.Ext of its own.
 type unmetered struct{}
 
 func (unmetered) AdmitForkCopy(context.Context, uint64) (func(), error) { return func() {}, nil }

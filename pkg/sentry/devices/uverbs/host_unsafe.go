@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/safecopy"
 	"gvisor.dev/gvisor/pkg/safemem"
 
@@ -45,6 +46,15 @@ func (fd HostFD) Backing(offset, _ uint64) (int, uint64, error) { return int(fd)
 // deviceBlock has accesses go through safecopy, since a device's memory can vanish.
 func deviceBlock(memory []byte) safemem.Block {
 	return safemem.BlockFromUnsafePointer(unsafe.Pointer(&memory[0]), len(memory))
+}
+
+// coverWithZeros replaces a mapping of the Sentry's. That takes no more mappings, and
+// so fails only if the host cannot go on either.
+func coverWithZeros(memory []byte) {
+	const flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED
+	if _, err := unix.MmapPtr(-1, 0, unsafe.Pointer(&memory[0]), uintptr(len(memory)), unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {
+		log.Warningf("rdmaproxy: covering a revoked device mapping: %v", err)
+	}
 }
 
 // populate faults in a range of the Sentry's address space.

@@ -12,11 +12,9 @@ import (
 // maxInodeKeys bounds the host fds that stand in for inodes.
 const maxInodeKeys = 1024
 
-// inodeKeys gives each sandbox inode that names an XRC domain a private memfd. The
+// inodeKeyTable gives each sandbox inode that names an XRC domain a private memfd. The
 // host shares a domain among all who show the same inode, and a sandbox file has
 // either no host inode, or one that other tenants can open too.
-var inodeKeys = inodeKeyTable{keys: make(map[inodeID]*inodeKey)}
-
 type inodeKeyTable struct {
 	mu   sync.Mutex
 	keys map[inodeID]*inodeKey // guarded by mu
@@ -54,6 +52,9 @@ func (table *inodeKeyTable) borrow(t *kernel.Task, file *vfs.FileDescription) (i
 		}
 		key = &inodeKey{hostFD: hostFD, dentry: file.VirtualDentry()}
 		key.dentry.IncRef()
+		if table.keys == nil {
+			table.keys = make(map[inodeID]*inodeKey)
+		}
 		table.keys[id] = key
 	}
 	key.users++

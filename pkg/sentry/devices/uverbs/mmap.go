@@ -31,7 +31,15 @@ type mapping struct {
 	backing   memmap.FileRange
 	prot      int
 
+	// spacesMu comes before the memory manager's activeMu, and mu after.
+	spacesMu sync.Mutex
+	spaces   memmap.MappingSet // guarded by spacesMu; empty once untracked
+	// untracked says that nothing will be invalidated again. Guarded by spacesMu.
+	untracked bool
+
 	mu sync.Mutex
+	// blank takes the place of the device's memory once that is revoked.
+	blank *blank // guarded by mu
 	// refs adds up the references to the identity and to each byte of the file.
 	refs uint64 // guarded by mu
 	// spent says that the host has been asked to map the range.
@@ -45,6 +53,11 @@ func (fd *deviceFD) ConfigureMMap(_ context.Context, opts *memmap.MMapOpts) erro
 	if !ok || length == 0 || opts.Offset+length < length || opts.Private {
 		return linuxerr.EINVAL
 	}
+	fd.mapMu.RLock()
+	defer fd.mapMu.RUnlock()
+	if fd.revoked {
+		return linuxerr.EIO
+	}
 	permit, err := fd.file.Map(opts.Offset, length)
 	if err != nil {
 		return err
@@ -54,6 +67,7 @@ func (fd *deviceFD) ConfigureMMap(_ context.Context, opts *memmap.MMapOpts) erro
 		permit.Close()
 		return err
 	}
+	fd.mappings.Add(m)
 	return nil
 }
 
@@ -74,7 +88,7 @@ func (m *mapping) configure(opts *memmap.MMapOpts) error {
 	}
 	// Committing would read each page, and reading a doorbell is not harmless.
 	opts.PlatformEffect = memmap.PlatformEffectPopulate
-	opts.MappingIdentity = identity{opts.MappingIdentity, m}
+	opts.MappingIdentity = &identity{opts.MappingIdentity, m}
 	return nil
 }
 
@@ -84,12 +98,12 @@ type identity struct {
 	m *mapping
 }
 
-func (id identity) IncRef() {
+func (id *identity) IncRef() {
 	id.MappingIdentity.IncRef()
 	id.m.addRefs(1)
 }
 
-func (id identity) DecRef(ctx context.Context) {
+func (id *identity) DecRef(ctx context.Context) {
 	// The Sentry's mapping holds the host's file open, so it goes first.
 	id.m.dropRefs(1)
 	id.MappingIdentity.DecRef(ctx)
@@ -110,24 +124,42 @@ func (m *mapping) dropRefs(n uint64) {
 	if m.memory != nil {
 		_ = unix.Munmap(m.memory)
 	}
+	if m.blank != nil {
+		m.blank.release()
+		return
+	}
 	m.permit.Close()
+	m.fd.mappings.Remove(m)
 }
 
 // AddMapping implements memmap.Mappable.AddMapping.
-func (*mapping) AddMapping(context.Context, memmap.MappingSpace, hostarch.AddrRange, uint64, bool) error {
+func (m *mapping) AddMapping(_ context.Context, ms memmap.MappingSpace, ar hostarch.AddrRange, offset uint64, writable bool) error {
+	m.spacesMu.Lock()
+	defer m.spacesMu.Unlock()
+	if !m.untracked {
+		m.spaces.AddMapping(ms, ar, offset, writable)
+	}
 	return nil
 }
 
 // RemoveMapping implements memmap.Mappable.RemoveMapping.
-func (*mapping) RemoveMapping(context.Context, memmap.MappingSpace, hostarch.AddrRange, uint64, bool) {
+func (m *mapping) RemoveMapping(_ context.Context, ms memmap.MappingSpace, ar hostarch.AddrRange, offset uint64, writable bool) {
+	m.spacesMu.Lock()
+	defer m.spacesMu.Unlock()
+	if !m.untracked {
+		m.spaces.RemoveMapping(ms, ar, offset, writable)
+	}
 }
 
 // CopyMapping implements memmap.Mappable.CopyMapping.
-func (m *mapping) CopyMapping(_ context.Context, _ memmap.MappingSpace, from, to hostarch.AddrRange, _ uint64, _ bool) error {
+func (m *mapping) CopyMapping(ctx context.Context, ms memmap.MappingSpace, from, to hostarch.AddrRange, offset uint64, writable bool) error {
 	if to.Length() > from.Length() {
 		return linuxerr.EFAULT
 	}
-	return m.CheckRemap()
+	if err := m.CheckRemap(); err != nil {
+		return err
+	}
+	return m.AddMapping(ctx, ms, to, offset, writable)
 }
 
 // CheckRemap implements mm.DriverFile.CheckRemap. To fail mremap, mprotect or
@@ -135,19 +167,24 @@ func (m *mapping) CopyMapping(_ context.Context, _ memmap.MappingSpace, from, to
 func (m *mapping) CheckRemap() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.memory == nil {
+	if m.memory == nil && m.blank == nil {
 		return m.checkUnspentLocked()
 	}
 	return nil
 }
 
 // Translate implements memmap.Mappable.Translate.
-func (m *mapping) Translate(_ context.Context, required, optional memmap.MappableRange, _ hostarch.AccessType) ([]memmap.Translation, error) {
+func (m *mapping) Translate(ctx context.Context, required, optional memmap.MappableRange, _ hostarch.AccessType) ([]memmap.Translation, error) {
 	// mremap can grow a VMA in place without asking.
 	if !m.source.IsSupersetOf(required) {
 		return nil, &memmap.BusError{Err: linuxerr.EFAULT}
 	}
 	source := optional.Intersect(m.source)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.blank != nil {
+		return m.blank.translate(ctx, m.source, source)
+	}
 	return []memmap.Translation{{
 		Source: source, File: m, Offset: m.backing.Start + source.Start - m.source.Start, Perms: hostarch.AnyAccess,
 	}}, nil
@@ -157,7 +194,14 @@ func (m *mapping) Translate(_ context.Context, required, optional memmap.Mappabl
 func (*mapping) MayUseHugepages() bool { return false }
 
 // InvalidateUnsavable implements memmap.Mappable.InvalidateUnsavable.
-func (*mapping) InvalidateUnsavable(context.Context) error { return linuxerr.EOPNOTSUPP }
+func (m *mapping) InvalidateUnsavable(context.Context) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.blank == nil {
+		return linuxerr.EOPNOTSUPP
+	}
+	return nil
+}
 
 // IncRef implements memmap.File.IncRef.
 func (m *mapping) IncRef(fr memmap.FileRange, _ uint32) { m.addRefs(fr.Length()) }
@@ -197,7 +241,7 @@ func (m *mapping) MapInternal(fr memmap.FileRange, _ hostarch.AccessType) (safem
 }
 
 func (m *mapping) mapIntoSentryLocked() (err error) {
-	if err := m.checkUnspentLocked(); err != nil {
+	if m.blank != nil || m.checkUnspentLocked() != nil {
 		return unix.EFAULT
 	}
 	m.spent = true

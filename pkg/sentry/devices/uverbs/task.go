@@ -5,16 +5,13 @@ import (
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/hostarch"
-	"gvisor.dev/gvisor/pkg/sentry/fsimpl/eventfd"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/limits"
-	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
-	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
-// task implements rdmaproxy.Task, on the task's own goroutine.
+// task is a task's memory and rights, on the task's own goroutine.
 type task struct{ t *kernel.Task }
 
 // Source returns a task's memory, to pin from on that task's goroutine.
@@ -65,57 +62,3 @@ func (t task) Wait(wake <-chan struct{}) error {
 
 func (t task) Sleep() { t.t.UninterruptibleSleepStart() }
 func (t task) Wake()  { t.t.UninterruptibleSleepFinish() }
-
-func (t task) BorrowFD(fd int32, kind abi.FDKind) (int32, func(), error) {
-	file := t.t.GetFile(fd)
-	if file == nil {
-		return 0, nil, unix.EBADF
-	}
-	k := t.t.Kernel()
-	release := func() { file.DecRef(k.SupervisorContext()) }
-	if kind == abi.FDInode {
-		defer release()
-		return inodeKeys.borrow(t.t, file)
-	}
-	hostFD, err := hostFDOf(file, kind)
-	if err != nil {
-		release()
-		return 0, nil, err
-	}
-	return int32(hostFD), release, nil
-}
-
-func hostFDOf(file *vfs.FileDescription, kind abi.FDKind) (int, error) {
-	switch impl := file.Impl().(type) {
-	case *eventFD:
-		if kind == abi.FDEvents {
-			return int(impl.hostFD), nil
-		}
-	case *eventfd.EventFileDescription:
-		if kind == abi.FDEventFD {
-			return signalled.hostFD(file, impl)
-		}
-	case vfs.DMABufProvider:
-		if kind == abi.FDDMABuf {
-			return impl.DMABufHostFD(), nil
-		}
-	}
-	return 0, unix.EINVAL
-}
-
-func (t task) InstallEvents(hostFD int32, closed func()) (int32, func(), error) {
-	file, err := newEventFD(t.t, hostFD, closed)
-	if err != nil {
-		return 0, nil, err
-	}
-	defer file.DecRef(t.t)
-	fd, err := t.t.NewFDFrom(0, file, kernel.FDFlags{CloseOnExec: true})
-	if err != nil {
-		return 0, nil, err
-	}
-	// Another thread may have closed the fd by then, and reused its number.
-	remove := func() {
-		t.t.FDTable().RemoveIf(t.t, func(other *vfs.FileDescription, _ kernel.FDFlags) bool { return other == file })
-	}
-	return fd, remove, nil
-}

@@ -1,0 +1,130 @@
+// Package reach holds the rules for whom a container may reach over RDMA.
+package reach
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+)
+
+// The reasons for a refusal. Each is EPERM.
+const (
+	ReasonPeers          pin.Reason = "peers"
+	ReasonSources        pin.Reason = "sources"
+	ReasonPKeys          pin.Reason = "pkeys"
+	ReasonTrafficClasses pin.Reason = "traffic_classes"
+	ReasonServiceLevels  pin.Reason = "service_levels"
+	ReasonStrict         pin.Reason = "strict"
+)
+
+// Reasons lists them all.
+func Reasons() []pin.Reason {
+	return []pin.Reason{ReasonPeers, ReasonSources, ReasonPKeys, ReasonTrafficClasses, ReasonServiceLevels, ReasonStrict}
+}
+
+// partitionBits is a P_Key without the bit of full membership.
+const partitionBits = 0x7fff
+
+// Rules say what a container may ask for. The zero value allows everything, and so
+// does each member that is nil.
+type Rules struct {
+	Peers, Sources Prefixes
+	// OwnSources also confines the sources to the addresses given to WithOwn.
+	OwnSources bool
+	own        Prefixes
+
+	PKeys, TrafficClasses, ServiceLevels []uint16
+	// Strict refuses whatever could get round the other rules.
+	Strict bool
+	// VerbRate is the number of control verbs a second, or zero.
+	VerbRate float64
+}
+
+// WithOwn returns the rules for a network namespace that has these addresses.
+func (r Rules) WithOwn(addresses []netip.Addr) Rules {
+	var list []netip.Prefix
+	for _, addr := range addresses {
+		list = append(list, netip.PrefixFrom(addr, addr.BitLen()))
+	}
+	r.own = newPrefixes(list)
+	return r
+}
+
+// RulesSources reports whether some source is forbidden.
+func (r *Rules) RulesSources() bool { return r.Sources != nil || r.OwnSources }
+
+// RulesPaths reports whether some path is forbidden.
+func (r *Rules) RulesPaths() bool {
+	return r.Peers != nil || r.RulesSources() || r.PKeys != nil || r.TrafficClasses != nil || r.ServiceLevels != nil
+}
+
+// CheckPort returns an error if a rule could not hold on a port of this kind.
+func (r *Rules) CheckPort(infiniBand bool) error {
+	switch {
+	case infiniBand && (r.Peers != nil || r.RulesSources()):
+		return errors.New("InfiniBand routes by LID, so rules for peers and sources cannot hold there; " +
+			"put the tenant in a partition, and use --rdmaproxy-pkeys in their place")
+	case !infiniBand && r.PKeys != nil:
+		return errors.New("only InfiniBand has partitions, so a rule for P_Keys cannot hold there; use --rdmaproxy-peers in its place")
+	}
+	return nil
+}
+
+// Refuse returns a refusal under one of the Reasons.
+func Refuse(reason pin.Reason, format string, args ...any) error {
+	return &pin.LimitError{Reason: reason, Detail: fmt.Sprintf(format, args...)}
+}
+
+// CheckPeer tests a destination or a multicast group.
+func (r *Rules) CheckPeer(addr netip.Addr) error {
+	if addr = PeerOf(addr); !r.Peers.Contains(addr) {
+		return Refuse(ReasonPeers, "%v is not among the allowed peers", addr)
+	}
+	return nil
+}
+
+// PeerOf returns the IPv4 address that a GID stands for, or else the GID.
+func PeerOf(gid netip.Addr) netip.Addr {
+	// Linux also gives an IPv4 group as ff0e::ffff:a.b.c.d.
+	b := gid.As16()
+	if b[0] == 0xff && b[1] == 0x0e {
+		b[0], b[1] = 0, 0
+	}
+	if mapped := netip.AddrFrom16(b); mapped.Is4In6() {
+		return mapped.Unmap()
+	}
+	return gid
+}
+
+// CheckSource tests the address that is sent from.
+func (r *Rules) CheckSource(addr netip.Addr) error {
+	if !r.Sources.Contains(addr) || r.OwnSources && (r.own == nil || !r.own.Contains(addr)) {
+		return Refuse(ReasonSources, "%v is not among the allowed sources", addr.Unmap())
+	}
+	return nil
+}
+
+// CheckPKey tests a P_Key, whether of a full or of a limited member.
+func (r *Rules) CheckPKey(pkey uint16) error {
+	return checkNumber(r.PKeys, pkey&partitionBits, ReasonPKeys, "partition %#04x")
+}
+
+// CheckTrafficClass tests the byte that holds DSCP and ECN.
+func (r *Rules) CheckTrafficClass(class uint8) error {
+	return checkNumber(r.TrafficClasses, uint16(class), ReasonTrafficClasses, "traffic class %d")
+}
+
+// CheckServiceLevel tests a service level.
+func (r *Rules) CheckServiceLevel(level uint8) error {
+	return checkNumber(r.ServiceLevels, uint16(level), ReasonServiceLevels, "service level %d")
+}
+
+func checkNumber(allowed []uint16, n uint16, reason pin.Reason, name string) error {
+	if _, found := slices.BinarySearch(allowed, n); allowed != nil && !found {
+		return Refuse(reason, name+" is not allowed", n)
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package boot
+
+import (
+	stdcontext "context"
+	"fmt"
+	"slices"
+
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/state"
+
+	cmdev "github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/cm"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
+)
+
+// BeforeSave implements boot.Extension.BeforeSave. A failure after revokeToSave would
+// kill the sandbox.
+func (p *proxy) BeforeSave() (done func(), err error) {
+	freeze := p.verbs.Freeze
+	if p.conf.RevokeToSave {
+		freeze = p.verbs.FreezeForRevoke
+	}
+	if done, err = freeze(); err != nil && !p.conf.RevokeToSave {
+		return nil, fmt.Errorf("cannot checkpoint: %w, or run the sandbox with --rdmaproxy-checkpoint=revoke", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot checkpoint: %w", err)
+	}
+	return done, nil
+}
+
+// revokeToSave runs after the application's own hook, which may have closed the
+// devices in good order.
+func (p *proxy) revokeToSave() error {
+	if !p.conf.RevokeToSave {
+		return nil
+	}
+	p.awaitOpens()
+	p.cmFiles.Detach()
+	p.revoke(p.grants("", ""))
+	thaw, err := p.verbs.Freeze()
+	if err != nil {
+		return fmt.Errorf("cannot checkpoint, though the RDMA devices were revoked: %w", err)
+	}
+	thaw()
+	return nil
+}
+
+// ctxProxy is the key of the *proxy in the context of a restore.
+type ctxProxy struct{}
+
+func (p *proxy) restoreContext(ctx context.Context) context.Context {
+	return context.WithValues(ctx, map[any]any{
+		ctxProxy{}:       p,
+		cmdev.CtxFiles{}: &p.cmFiles,
+		uverbs.CtxRestore{}: uverbs.Restore{Files: &p.files, Sandbox: p.verbs, Loaded: func() {
+			for _, g := range p.grants("", "") {
+				g.container.view.SetGeneration(g.device.Index, p.files.Generation.Load())
+			}
+		}},
+	})
+}
+
+// stateTypes returns those of ours that a checkpoint may hold, besides sysfs's and netlink's.
+func stateTypes() []state.Type {
+	return slices.Concat([]state.Type{(*device)(nil), (*tenantReport)(nil)}, uverbs.StateTypes(), cmdev.StateTypes())
+}
+
+// gVisor's generator of the methods below is not part of its Go module.
+
+func (*device) StateTypeName() string { return "rdmaproxy/boot.device" }
+func (*device) StateFields() []string { return []string{"major", "minor"} }
+
+func (d *device) StateSave(s state.Sink) {
+	s.Save(0, &d.major)
+	s.Save(1, &d.minor)
+}
+
+func (d *device) StateLoad(ctx stdcontext.Context, s state.Source) {
+	d.proxy, _ = ctx.Value(ctxProxy{}).(*proxy)
+	s.Load(0, &d.major)
+	s.Load(1, &d.minor)
+}
+
+func (*tenantReport) StateTypeName() string { return "rdmaproxy/boot.tenantReport" }
+func (*tenantReport) StateFields() []string { return nil }
+func (*tenantReport) StateSave(state.Sink)  {}
+
+func (r *tenantReport) StateLoad(ctx stdcontext.Context, _ state.Source) {
+	r.proxy, _ = ctx.Value(ctxProxy{}).(*proxy)
+}

@@ -1,0 +1,152 @@
+package boot
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
+)
+
+// lossPoll is how often the host is asked whether it has lost a device that is open.
+const lossPoll = time.Second
+
+// grant is one device of one container.
+type grant struct {
+	container *container
+	device    *topology.Device
+}
+
+func (g grant) owner() uverbs.Owner { return g.container.owner(g.device) }
+
+// grants returns those of a container and of a device. Empty names stand for all.
+func (p *proxy) grants(containerID, device string) (grants []grant) {
+	for _, c := range p.allContainers() {
+		for i, dev := range c.topology.Devices {
+			if cmp.Or(containerID, c.id) == c.id && cmp.Or(device, dev.Name) == dev.Name {
+				grants = append(grants, grant{c, &c.topology.Devices[i]})
+			}
+		}
+	}
+	return grants
+}
+
+func deviceNames(grants []grant) (names []string) {
+	for _, g := range grants {
+		names = append(names, g.device.Name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (p *proxy) withdraw(args *api.Withdrawal) (api.Withdrawn, error) {
+	scope := rdmaproxy.Scope{Device: args.Device}
+	if args.ContainerID != "" {
+		c := p.container(args.ContainerID)
+		if c == nil {
+			return api.Withdrawn{}, errors.New("the container is not running")
+		}
+		scope.Container = c.verbs.Key()
+	}
+	grants := p.grants(args.ContainerID, args.Device)
+	result := api.Withdrawn{Devices: deviceNames(grants), Given: deviceNames(p.grants(args.ContainerID, ""))}
+	if args.Device != "" && len(grants) == 0 {
+		return result, nil
+	}
+	if args.Admission != nil {
+		p.verbs.SetAdmission(scope, *args.Admission)
+		p.log.Notef("admission", "%s of %s: %v, by the operator", cmp.Or(args.Device, "all devices"), cmp.Or(args.ContainerID, "the sandbox"), *args.Admission)
+	}
+	p.awaitOpens()
+	if args.Revoke {
+		for _, g := range grants {
+			// On iWARP a queue pair outlasts its connection, so that goes first.
+			p.cmFiles.Revoke(g.container.id, func(index uint32) bool { return index == g.device.Index })
+		}
+		result.Revoked = p.revoke(grants)
+	}
+	open := p.files.Count()
+	for _, g := range grants {
+		result.Open += open[g.owner()]
+	}
+	result.Pinned, result.Abandoned = p.pinnedOn(args.ContainerID, args.Device), p.verbs.Abandoned()
+	return result, nil
+}
+
+func (p *proxy) pinnedOn(containerID, device string) (bytes uint64) {
+	for _, c := range p.verbs.Containers() {
+		for _, region := range c.Regions {
+			if cmp.Or(containerID, c.ID) == c.ID && region.Device != "" && cmp.Or(device, region.Device) == region.Device {
+				bytes += region.Span
+			}
+		}
+	}
+	return bytes
+}
+
+func (p *proxy) awaitOpens() {
+	p.opens.Lock()
+	defer p.opens.Unlock()
+}
+
+// revoke returns how many device files it has revoked.
+func (p *proxy) revoke(grants []grant) int {
+	// A program may open the device again as soon as it hears of this.
+	generation, owners := p.files.Generation.Add(1), make(map[uverbs.Owner]bool)
+	open := p.files.Count()
+	for _, g := range grants {
+		owners[g.owner()] = true
+		if open[g.owner()] > 0 {
+			g.container.view.SetGeneration(g.device.Index, generation)
+			p.log.Topicf("revoke", "container %s: revoking %s", g.container.id, g.device.Name)
+		}
+	}
+	return p.files.Revoke(func(o uverbs.Owner) bool { return owners[o] })
+}
+
+// watchForLoss lets go of devices that the host loses, for as long as any is open.
+func (p *proxy) watchForLoss() {
+	if p.watching.Swap(true) {
+		return
+	}
+	go func() {
+		for {
+			time.Sleep(lossPoll)
+			p.revokeLost()
+			p.watching.Store(false)
+			if len(p.files.Count()) == 0 || p.watching.Swap(true) {
+				return
+			}
+		}
+	}()
+}
+
+// revokeLost asks in two ways. Some drivers part their open files from a device that
+// goes. The others only take its node away, and wait for the files to be closed.
+func (p *proxy) revokeLost() {
+	for _, owner := range p.files.RevokeParted() {
+		p.log.Warnf("the host has lost %s", owner.Device.Name)
+	}
+	open := p.files.Count()
+	lost := slices.DeleteFunc(p.grants("", ""), func(g grant) bool {
+		if open[g.owner()] == 0 {
+			return true
+		}
+		fd, err := g.container.openHost(g.device.Uverbs, uverbsOpenFlags)
+		if err == nil {
+			_ = unix.Close(fd)
+		}
+		return !errors.Is(err, unix.ENXIO)
+	})
+	if len(lost) > 0 {
+		p.log.Warnf("the host has lost %s", strings.Join(deviceNames(lost), ", "))
+		p.revoke(lost)
+	}
+}

@@ -1,0 +1,73 @@
+package boot
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+	"github.com/rdmaproxy/rdmaproxy/runsc/config"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
+)
+
+// rulesOf returns a container's rules. They start from the flags that the sandbox was
+// created with, whatever those of the present runsc command are.
+func (p *proxy) rulesOf(args *api.Container) (reach.Rules, error) {
+	rules, err := config.ContainerRules(p.conf.Rules, p.annotations, args.Name)
+	if err == nil && !maps.Equal(p.annotations, args.Annotations) {
+		rules, err = config.ContainerRules(rules, args.Annotations, args.Name)
+	}
+	if err != nil || args.Topology == nil {
+		return rules, err
+	}
+	for _, dev := range args.Topology.Devices {
+		for _, port := range dev.Ports {
+			if err := rules.CheckPort(port.InfiniBand()); err != nil {
+				return rules, fmt.Errorf("port %d of %s: %w", port.Number, dev.Name, err)
+			}
+		}
+	}
+	if rules.RulesPaths() && !rules.Strict {
+		p.warnNotStrict.Do(func() {
+			p.log.Warnf("without --rdmaproxy-strict the rules leave open: UD and DC queue pairs on mlx5 and rxe, whose work requests " +
+				"can name any destination, source and class; raw packets and flows, given CAP_NET_RAW; and DEVX, given --rdmaproxy-devx")
+		})
+	}
+	var own []netip.Addr
+	for _, iface := range args.Topology.Interfaces {
+		for _, prefix := range iface.Addresses {
+			own = append(own, prefix.Addr())
+		}
+	}
+	return rules.WithOwn(own), nil
+}
+
+// portTables implements rdmaproxy.PortTables.
+type portTables struct{ view *topology.View }
+
+func (t portTables) GID(device string, port, index uint8) (netip.Addr, error) {
+	text, err := t.read(device, fmt.Sprintf("ports/%d/gids/%d", port, index))
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	return netip.ParseAddr(text)
+}
+
+func (t portTables) PKey(device string, port uint8, index uint16) (uint16, error) {
+	text, err := t.read(device, fmt.Sprintf("ports/%d/pkeys/%d", port, index))
+	if err != nil {
+		return 0, err
+	}
+	pkey, err := strconv.ParseUint(text, 0, 16)
+	return uint16(pkey), err
+}
+
+func (t portTables) read(device, name string) (string, error) {
+	i := slices.IndexFunc(t.view.Devices, func(dev topology.Device) bool { return dev.Name == device })
+	text, err := t.view.ReadAttr(&t.view.Devices[i], name)
+	return strings.TrimSpace(text), err
+}
