@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"github.com/google/subcommands"
@@ -24,8 +25,8 @@ func init() { register(new(configure)) }
 
 // configure is `runsc rdma configure`.
 type configure struct {
-	engine, path, name string
-	dryRun             bool
+	engine, path, name           string
+	dryRun, remove, replaceFlags bool
 }
 
 // Name implements subcommands.Command.Name.
@@ -40,7 +41,8 @@ func (*configure) Usage() string {
 
 Adds a runtime to the engine's configuration, or brings it up to date. Other
 settings and comments stay as they are. Flags after -- are set for the runtime,
-beside --rdmaproxy.
+beside --rdmaproxy. With k3s or RKE2 it writes a drop-in, or says where the
+entry must go.
 
 Examples:
   sudo runsc rdma configure --runtime=containerd
@@ -55,6 +57,8 @@ func (c *configure) SetFlags(f *flag.FlagSet) {
 	f.StringVar(&c.engine, "runtime", "", "the engine to configure: containerd or docker")
 	f.StringVar(&c.path, "config", "", "its configuration `file` (default "+engineconfig.ContainerdConfig+" or "+engineconfig.DockerConfig+")")
 	f.StringVar(&c.name, "name", "runsc-rdma", "name of the runtime, as in docker run --runtime or a RuntimeClass's handler")
+	f.BoolVar(&c.remove, "remove", false, "take the runtime out again")
+	f.BoolVar(&c.replaceFlags, "replace-flags", false, "drop the runsc flags that the runtime has and that are not given now")
 	f.BoolVar(&c.dryRun, "dry-run", false, "print the files that would change, and write nothing")
 }
 
@@ -79,29 +83,62 @@ func (c *configure) run(runsc string, runscFlags []string, stdout, stderr io.Wri
 	for _, warning := range plan.Warnings {
 		fmt.Fprintln(stderr, "Warning:", warning)
 	}
-	if !plan.Changed() {
-		fmt.Fprintf(stderr, "%s already has the runtime %s; nothing to change.\n", c.engine, c.name)
-		return nil
-	}
 	for _, file := range plan.Files {
-		switch {
-		case !file.Changed():
-		case c.dryRun:
-			fmt.Fprintf(stderr, "Would write %s:\n", file.Path)
-			fmt.Fprint(stdout, file.Contents())
-		default:
-			if err := file.Write(); errors.Is(err, fs.ErrPermission) {
-				return fmt.Errorf("writing %s: %w; run this with sudo", file.Path, err)
-			} else if err != nil {
-				return fmt.Errorf("writing %s: %w", file.Path, err)
-			}
-			fmt.Fprintln(stderr, "Wrote", file.Path)
+		if err := c.apply(file, stdout, stderr); errors.Is(err, fs.ErrPermission) {
+			return fmt.Errorf("writing %s: %w; run this with sudo", file.Path, err)
+		} else if err != nil {
+			return fmt.Errorf("writing %s: %w", file.Path, err)
 		}
 	}
-	if !c.dryRun {
-		fmt.Fprintf(stderr, "To load the runtime %s: sudo systemctl restart %s\n", c.name, c.engine)
+	switch {
+	case plan.Unmet != nil:
+		fmt.Fprintf(stderr, "Warning: %s will not have the runtime %s yet: %v, and restart it.\n", c.engine, c.name, plan.Unmet)
+	case !plan.Changed() && c.remove:
+		fmt.Fprintf(stderr, "%s has no runtime %s; nothing to change.\n", c.engine, c.name)
+	case !plan.Changed():
+		fmt.Fprintf(stderr, "%s already has the runtime %s; nothing to change.\n", c.engine, c.name)
+	case c.dryRun:
+	case c.remove:
+		fmt.Fprintf(stderr, "To unload the runtime %s: sudo systemctl restart %s\n", c.name, c.service())
+	default:
+		fmt.Fprintf(stderr, "To load the runtime %s: sudo systemctl restart %s\n", c.name, c.service())
 	}
 	return nil
+}
+
+func (c *configure) apply(file *engineconfig.File, stdout, stderr io.Writer) error {
+	switch {
+	case !file.Changed():
+	case c.dryRun && file.Delete:
+		fmt.Fprintln(stderr, "Would remove", file.Path)
+	case c.dryRun:
+		fmt.Fprintf(stderr, "Would write %s:\n", file.Path)
+		fmt.Fprint(stdout, file.Contents())
+	default:
+		if err := file.Write(); err != nil {
+			return err
+		}
+		fmt.Fprintln(stderr, map[bool]string{false: "Wrote", true: "Removed"}[file.Delete], file.Path)
+	}
+	return nil
+}
+
+func (c *configure) file() string {
+	if c.engine == "docker" {
+		return cmp.Or(c.path, engineconfig.DockerConfig)
+	}
+	return cmp.Or(c.path, engineconfig.FindContainerd("/"))
+}
+
+// service names what must restart.
+func (c *configure) service() string {
+	switch {
+	case strings.Contains(c.file(), "/rancher/k3s/"):
+		return "k3s (or k3s-agent)"
+	case strings.Contains(c.file(), "/rancher/rke2/"):
+		return "rke2-server (or rke2-agent)"
+	}
+	return c.engine
 }
 
 func (c *configure) plan(runsc string, runscFlags []string) (*engineconfig.Plan, error) {
@@ -109,15 +146,24 @@ func (c *configure) plan(runsc string, runscFlags []string) (*engineconfig.Plan,
 	if err != nil {
 		return nil, err
 	}
-	runtime := engineconfig.Runtime{Name: c.name, Runsc: runsc, Shim: filepath.Join(filepath.Dir(runsc), "containerd-shim-runsc-v1"), Flags: flags}
-	switch c.engine {
-	case "docker":
-		return engineconfig.Docker(cmp.Or(c.path, engineconfig.DockerConfig), runtime)
-	case "containerd":
+	runtime := engineconfig.Runtime{
+		Name: c.name, Runsc: runsc, Shim: filepath.Join(filepath.Dir(runsc), "containerd-shim-runsc-v1"),
+		Flags: flags, OnlyTheseFlags: c.replaceFlags,
+	}
+	switch {
+	case c.remove && len(runscFlags) > 0:
+		return nil, errors.New("--remove takes out the whole runtime; to drop some of its flags, give the others with --replace-flags")
+	case c.engine == "docker" && c.remove:
+		return engineconfig.RemoveFromDocker(c.file(), c.name)
+	case c.engine == "docker":
+		return engineconfig.Docker(c.file(), runtime)
+	case c.engine == "containerd" && c.remove:
+		return engineconfig.RemoveFromContainerd(c.file(), c.name)
+	case c.engine == "containerd":
 		if _, err := os.Stat(runtime.Shim); err != nil {
 			return nil, fmt.Errorf("containerd needs the shim beside runsc, where `make install` puts it: %w", err)
 		}
-		return engineconfig.Containerd(cmp.Or(c.path, engineconfig.ContainerdConfig), runtime)
+		return engineconfig.Containerd(c.file(), runtime)
 	}
 	return nil, errors.New("choose the engine with --runtime=containerd or --runtime=docker")
 }
@@ -166,11 +212,8 @@ func parseRunscFlags(args []string) ([]engineconfig.Flag, error) {
 func checkProxyFlags(flags []engineconfig.Flag) error {
 	proxy := proxyconfig.Flags{Devices: "all"}
 	for _, f := range flags {
-		switch f.Name {
-		case "rdmaproxy-pin-limit":
-			proxy.PinLimit = f.Value
-		case "rdmaproxy-devices":
-			proxy.Devices = f.Value
+		if name, ok := strings.CutPrefix(f.Name, "rdmaproxy-"); ok && proxy.Text(name) != nil {
+			*proxy.Text(name) = f.Value
 		}
 	}
 	_, err := proxy.Parse()

@@ -49,7 +49,8 @@ func TestConfigureRefusesMistakes(t *testing.T) {
 
 func TestConfigureChecksTheProxysFlags(t *testing.T) {
 	require.NoError(t, checkProxyFlags([]engineconfig.Flag{{Name: "rdmaproxy-pin-limit", Value: "50%"}}))
-	for name, value := range map[string]string{"rdmaproxy-pin-limit": "lots", "rdmaproxy-devices": "uverbs0"} {
+	for name, value := range map[string]string{"rdmaproxy-pin-limit": "lots", "rdmaproxy-devices": "uverbs0",
+		"rdmaproxy-peers": "10.8/16", "rdmaproxy-checkpoint": "yes", "rdmaproxy-node-pin-limit": "most"} {
 		assert.ErrorContains(t, checkProxyFlags([]engineconfig.Flag{{Name: name, Value: value}}), "--"+name)
 	}
 }

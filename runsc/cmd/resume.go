@@ -43,7 +43,7 @@ func (c *resumeCommand) Execute(_ context.Context, f *flag.FlagSet, args ...any)
 		results, errs := c.sendAll(targets, api.Withdrawal{Admission: new(rdmaproxy.Admitted)})
 		for i, result := range results {
 			if errs[i] == nil {
-				fmt.Printf("%s: may use %s\n", nameOf(targets[i]), deviceList(result))
+				fmt.Printf("%s: may use %s\n", nameOf(targets[i]), withdrawnDevices(result))
 			}
 		}
 		return errors.Join(errs...)

@@ -138,7 +138,7 @@ func (w *withdrawal) revoke(targets []host.Located, then *rdmaproxy.Admission) e
 		if errs[i] != nil {
 			continue
 		}
-		fmt.Printf("%s: revoked %d device files of %s\n", nameOf(targets[i]), result.Revoked, deviceList(result))
+		fmt.Printf("%s: revoked %d device files of %s\n", nameOf(targets[i]), result.Revoked, withdrawnDevices(result))
 		if result.Abandoned > 0 {
 			errs[i] = fmt.Errorf("%s: the host would not let go of %v, which stays pinned until the sandbox ends", nameOf(targets[i]), pin.Size(result.Abandoned))
 		}
@@ -148,6 +148,6 @@ func (w *withdrawal) revoke(targets []host.Located, then *rdmaproxy.Admission) e
 
 func nameOf(target host.Located) string { return printable(target.Name()) }
 
-func deviceList(result api.Withdrawn) string {
+func withdrawnDevices(result api.Withdrawn) string {
 	return printable(cmp.Or(strings.Join(result.Devices, ", "), "no device"))
 }

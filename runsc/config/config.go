@@ -22,8 +22,18 @@ type Flags struct {
 
 	NodePinLimit string
 	Checkpoint   string
-	// Rules holds the text of each rule of package reach, by its name. Empty is none.
-	Rules map[string]string
+
+	// The rules of package reach. Empty is none.
+	Peers, Sources, PKeys, TrafficClasses, ServiceLevels, Strict, VerbRate string
+}
+
+// Text returns where the value of --rdmaproxy-NAME is kept, or nil if it is not text.
+func (f *Flags) Text(name string) *string {
+	return map[string]*string{
+		"pin-limit": &f.PinLimit, "devices": &f.Devices, "node-pin-limit": &f.NodePinLimit, "checkpoint": &f.Checkpoint,
+		reach.Peers: &f.Peers, reach.Sources: &f.Sources, reach.PKeys: &f.PKeys, reach.TrafficClasses: &f.TrafficClasses,
+		reach.ServiceLevels: &f.ServiceLevels, reach.Strict: &f.Strict, reach.VerbRate: &f.VerbRate,
+	}[name]
 }
 
 // Config is the meaning of Flags.
@@ -61,7 +71,7 @@ func (f Flags) Parse() (Config, error) {
 		return Config{}, fmt.Errorf("--rdmaproxy-checkpoint: %q is neither refuse nor revoke", f.Checkpoint)
 	}
 	for _, name := range reach.Names() {
-		if text := f.Rules[name]; text != "" {
+		if text := *f.Text(name); text != "" {
 			if err := conf.Rules.Narrow(name, text); err != nil {
 				return Config{}, fmt.Errorf("--rdmaproxy-%s: %w", name, err)
 			}

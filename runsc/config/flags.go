@@ -6,8 +6,6 @@ import (
 	"strconv"
 
 	runsc "gvisor.dev/gvisor/runsc/config"
-
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 )
 
 // FromRunsc parses the proxy's part of runsc's configuration.
@@ -21,14 +19,13 @@ func FromRunsc(conf *runsc.Config) (Config, error) {
 
 		NodePinLimit: conf.RDMAProxyNodePinLimit,
 		Checkpoint:   conf.RDMAProxyCheckpoint,
-		Rules: map[string]string{
-			reach.Peers:          conf.RDMAProxyPeers,
-			reach.Sources:        conf.RDMAProxySources,
-			reach.PKeys:          conf.RDMAProxyPKeys,
-			reach.TrafficClasses: conf.RDMAProxyTrafficClasses,
-			reach.ServiceLevels:  conf.RDMAProxyServiceLevels,
-			reach.Strict:         strconv.FormatBool(conf.RDMAProxyStrict),
-			reach.VerbRate:       conf.RDMAProxyVerbRate,
-		},
+
+		Peers:          conf.RDMAProxyPeers,
+		Sources:        conf.RDMAProxySources,
+		PKeys:          conf.RDMAProxyPKeys,
+		TrafficClasses: conf.RDMAProxyTrafficClasses,
+		ServiceLevels:  conf.RDMAProxyServiceLevels,
+		Strict:         strconv.FormatBool(conf.RDMAProxyStrict),
+		VerbRate:       conf.RDMAProxyVerbRate,
 	}.Parse()
 }

@@ -76,29 +76,43 @@ share() {
 }
 share run /run/lab
 
-# Defines job(), cards, and interactive=true or false. It also mounts the other shares.
+# Defines job(), cards, interactive and systemd. It also mounts the other shares.
 cards=()
 . /opt/lab/job
 if [ ${#cards[@]} = 0 ]; then add_soft_roce; else add_cards; fi
 
-set +e
-: >/run/lab/booted
-if $interactive; then
-	export -f job
-	setsid --ctty --wait bash -c job <>/dev/hvc0 >&0 2>&0
-	status=$?
-else
-	# A pipe, since a sandbox overwrites what others wrote to a regular file.
-	mkfifo /run/output
-	port=(/dev/vport*p1)
-	cat /run/output >"${port[0]}" &
-	relay=$!
-	(job) </dev/null &>/run/output
-	status=$?
-	# A daemon that the job left behind may keep the pipe open.
-	for _ in {1..30}; do
-		kill -0 $relay 2>/dev/null || break
-		sleep 0.1
-	done
+run_job() {
+	set +e
+	: >/run/lab/booted
+	if $interactive; then
+		export -f job
+		setsid --ctty --wait bash -c job <>/dev/hvc0 >&0 2>&0
+		status=$?
+	else
+		# A pipe, since a sandbox overwrites what others wrote to a regular file.
+		mkfifo /run/output
+		port=(/dev/vport*p1)
+		cat /run/output >"${port[0]}" &
+		relay=$!
+		(job) </dev/null &>/run/output
+		status=$?
+		# A daemon that the job left behind may keep the pipe open.
+		for _ in {1..30}; do
+			kill -0 $relay 2>/dev/null || break
+			sleep 0.1
+		done
+	fi
+	echo $status >/run/lab/status
+}
+
+if $systemd; then
+	mkdir -p /run/systemd/system
+	printf '[Unit]\nDefaultDependencies=no\n' >/run/systemd/system/lab.target
+	(
+		trap 'busybox poweroff -fn' EXIT
+		until systemctl --quiet is-active lab.target 2>/dev/null; do sleep 0.5; done
+		run_job
+	) &
+	exec /usr/lib/systemd/systemd --unit=lab.target
 fi
-echo $status >/run/lab/status
+run_job

@@ -20,7 +20,7 @@ packages=(
 	rdma-core ibverbs-providers ibverbs-utils rdmacm-utils perftest python3-pyverbs python3-scapy
 	libfabric-bin ucx-utils qperf openmpi-bin python3-mpi4py
 	# Containers.
-	runc containerd containernetworking-plugins docker.io docker-cli
+	runc containerd containernetworking-plugins docker.io docker-cli systemd
 	# Test clients and diagnosis.
 	gcc make libc6-dev libibverbs-dev librdmacm-dev libucx-dev promtool
 	strace linux-perf tcpdump socat curl jq openssl xz-utils less erofs-utils

@@ -44,6 +44,8 @@ type Job struct {
 	// IOMMU confines the cards to what their drivers map, and lets them see a
 	// page being unmapped too early. It makes registration slow.
 	IOMMU bool
+	// Systemd makes systemd the first process, with no service started.
+	Systemd bool
 	// Script is run by bash, as root.
 	Script string
 	// Files maps names under PayloadDir to the host's files or directories.
@@ -228,7 +230,7 @@ func writePayload(ctx context.Context, dir string, job Job) error {
 	for _, kind := range job.Cards {
 		fmt.Fprintf(&script, "cards+=(%s)\n", kind)
 	}
-	fmt.Fprintf(&script, "interactive=%t\njob() {\neval %s\n}\n", job.Interactive, Quote(job.Script))
+	fmt.Fprintf(&script, "interactive=%t systemd=%t\njob() {\neval %s\n}\n", job.Interactive, job.Systemd, Quote(job.Script))
 	if err := errors.Join(
 		os.WriteFile(filepath.Join(stage, "job"), []byte(script.String()), 0o644),
 		os.WriteFile(filepath.Join(stage, "init"), guestInit, 0o755),

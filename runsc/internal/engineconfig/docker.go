@@ -1,6 +1,7 @@
 package engineconfig
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -27,6 +28,9 @@ func Docker(path string, r Runtime) (*Plan, error) {
 	if err := f.get(key("runtimeArgs"), &args, "a list of strings"); err != nil {
 		return nil, err
 	}
+	if r.OnlyTheseFlags {
+		args = nil
+	}
 	for _, flag := range r.Flags {
 		args = withFlag(args, flag)
 	}
@@ -34,6 +38,28 @@ func Docker(path string, r Runtime) (*Plan, error) {
 		return nil, err
 	}
 	return &Plan{Files: []*File{f.File}}, f.set(key("runtimeArgs"), args)
+}
+
+// RemoveFromDocker plans the undoing of Docker.
+func RemoveFromDocker(path, name string) (*Plan, error) {
+	if err := (Runtime{Name: name}).validate(); err != nil {
+		return nil, err
+	}
+	f, err := readJSON(path)
+	if err != nil {
+		return nil, err
+	}
+	if _, rest, err := f.find([]string{"runtimes", name}); err != nil || len(rest) > 0 {
+		return new(Plan), err
+	}
+	var preferred string
+	if err := f.get([]string{"default-runtime"}, &preferred, "a string"); err != nil {
+		return nil, err
+	}
+	if preferred == name {
+		return nil, fmt.Errorf("%s: %s is the default-runtime; choose another first", path, name)
+	}
+	return &Plan{Files: []*File{f.File}}, f.remove([]string{"runtimes", name})
 }
 
 // withFlag puts flag in place of any earlier setting of it, or at the end.

@@ -17,6 +17,8 @@ type Runtime struct {
 	Runsc, Shim string
 	// Flags are set for runsc. Other flags that the entry has are kept.
 	Flags []Flag
+	// OnlyTheseFlags drops those other flags.
+	OnlyTheseFlags bool
 }
 
 // Flag is one of runsc's global flags.
@@ -36,6 +38,8 @@ type Plan struct {
 	// Files is in the order in which to write them.
 	Files    []*File
 	Warnings []string
+	// Unmet says why the engine will lack the runtime, even with these files.
+	Unmet error
 }
 
 // Changed reports whether any file would change.

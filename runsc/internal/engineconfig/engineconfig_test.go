@@ -151,8 +151,8 @@ func TestBadFilesAreNamedByLineAndLeftAlone(t *testing.T) {
 		{Containerd, "version = 2\n\n[plugins\n", "line 3: not valid TOML"},
 		{Containerd, "version = 2\n[a]\n[a]\n", "line 3: not valid TOML"},
 		{Containerd, "version =\u00a02\n", "line 1: not valid TOML: the line has the invisible character U+00A0"},
-		{Containerd, "disabled_plugins = ['cri']\n", "version 1 format"},
-		{Containerd, "\nversion = 9\n", "line 2: version must be the number 2 or 3, not 9"},
+		{Containerd, "version = 2\nimports = ['gone.toml']\n", "line 2: containerd will not start"},
+		{Containerd, "\nversion = 9\n", "line 2: version must be a number from 1 to 4, not 9"},
 		{Containerd, "version = '2'\n", `not "2"`},
 		{Containerd, runtimes + "runtimes = {runc = {}}\n", "line 3: cannot set"},
 		{Containerd, runtimes + "runtimes.runsc-rdma.runtime_type = 'kata'\n", "line 3: runsc-rdma is already a runtime of type kata"},
@@ -173,15 +173,6 @@ func TestBadNames(t *testing.T) {
 		_, err := Containerd(filepath.Join(t.TempDir(), "config.toml"), r)
 		assert.Error(t, err, name)
 	}
-}
-
-func TestContainerdWarnsOfWhatHidesTheRuntime(t *testing.T) {
-	path := write(t, filepath.Join(t.TempDir(), "config"), "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri']\nimports = ['x']\n")
-	p, err := Containerd(path, testRuntime)
-	require.NoError(t, err)
-	require.Len(t, p.Warnings, 2)
-	assert.Contains(t, p.Warnings[0], "line 2 disables")
-	assert.Contains(t, p.Warnings[1], "imported on line 3")
 }
 
 func TestWriteReplacesTheLinksTargetAndKeepsItsMode(t *testing.T) {

@@ -16,6 +16,8 @@ import (
 // File is a configuration file and its new contents.
 type File struct {
 	Path string
+	// Delete says that the file is to go.
+	Delete bool
 	// text is the contents with no byte-order mark, which containerd 2 cannot
 	// read, and with LF for line ends.
 	text string
@@ -81,12 +83,18 @@ func (f *File) Contents() string {
 
 // Changed reports whether the contents differ from what was read.
 func (f *File) Changed() bool {
+	if f.Delete {
+		return f.old != nil
+	}
 	return f.Contents() != string(f.old)
 }
 
 // Write replaces the file in one step. It keeps its mode and owner, and writes
 // through a symbolic link.
 func (f *File) Write() (err error) {
+	if f.Delete {
+		return os.Remove(f.Path)
+	}
 	path, err := followLinks(f.Path)
 	if err != nil {
 		return err

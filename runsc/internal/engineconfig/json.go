@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -128,6 +129,26 @@ func (f jsonFile) set(path []string, value any) error {
 		indent = indentAt(f.text, last.end)
 	}
 	f.splice(last.end, last.end, ",\n"+jsonMember(rest, value, indent, step))
+	return nil
+}
+
+// remove deletes the member at path, and the objects that this leaves empty.
+func (f jsonFile) remove(path []string) error {
+	if _, rest, err := f.find(path); err != nil || len(rest) > 0 {
+		return err
+	}
+	parent, _, _ := f.find(path[:len(path)-1])
+	members, _ := f.members(parent)
+	switch i := slices.IndexFunc(members, func(m member) bool { return m.name == path[len(path)-1] }); {
+	case i > 0:
+		f.splice(members[i-1].end, members[i].end, "")
+	case len(members) > 1:
+		f.splice(parent.start+1, members[0].end+strings.IndexByte(f.text[members[0].end:], ',')+1, "")
+	case len(path) > 1:
+		return f.remove(path[:len(path)-1])
+	default:
+		f.splice(parent.start, parent.end, "{}")
+	}
 	return nil
 }
 

@@ -25,6 +25,8 @@ type statement struct {
 	depth int
 	// value is empty for a header, and stands within its line.
 	value span
+	// start is within its first line.
+	start int
 }
 
 func (s statement) isHeader() bool { return s.depth == len(s.path) }
@@ -52,18 +54,21 @@ func (f *tomlFile) parse() error {
 	for parser.Reset([]byte(f.text)); parser.NextExpression(); {
 		node := parser.Expression()
 		var key []string
-		keyEnd := 0
+		keyStart, keyEnd := 0, 0
 		for parts := node.Key(); parts.Next(); {
 			part := parts.Node()
+			if key == nil {
+				keyStart = int(part.Raw.Offset)
+			}
 			key, keyEnd = append(key, string(part.Data)), int(part.Raw.Offset+part.Raw.Length)
 		}
 		if node.Kind != unstable.KeyValue {
 			table = key
-			f.statements = append(f.statements, statement{table, len(table), span{keyEnd, keyEnd}})
+			f.statements = append(f.statements, statement{table, len(table), span{keyEnd, keyEnd}, keyStart})
 			continue
 		}
 		start := len(f.text) - len(strings.TrimLeft(f.text[keyEnd:], " \t="))
-		f.statements = append(f.statements, statement{slices.Concat(table, key), len(table), span{start, int(node.Raw.Offset + node.Raw.Length)}})
+		f.statements = append(f.statements, statement{slices.Concat(table, key), len(table), span{start, int(node.Raw.Offset + node.Raw.Length)}, keyStart})
 	}
 	return parser.Error()
 }
@@ -142,6 +147,26 @@ func (f *tomlFile) place(path []string, value string) {
 		f.text += "[" + dotted(table) + "]\n  "
 	}
 	f.text += assignment
+}
+
+// remove deletes the lines that define path, with the blank line before a header.
+func (f *tomlFile) remove(path []string) error {
+	line := f.line(path...)
+	for _, s := range slices.Backward(f.statements) {
+		if !hasPrefix(s.path, path) {
+			continue
+		}
+		start := strings.LastIndexByte(f.text[:s.start], '\n') + 1
+		if s.isHeader() && strings.HasSuffix(f.text[:start], "\n\n") {
+			start--
+		}
+		_, rest, _ := strings.Cut(f.text[s.value.end:], "\n")
+		f.text = f.text[:start] + rest
+	}
+	if f.parse() != nil || f.get(path...) != nil {
+		return f.errorf(line, "cannot remove %s from an inline table; take it out by hand", dotted(path))
+	}
+	return nil
 }
 
 var bareKey = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)

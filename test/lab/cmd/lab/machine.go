@@ -20,7 +20,7 @@ type machine struct {
 	cpus, memory         int
 	copies, shares, env  []string
 	cards                []card.Kind
-	iommu                bool
+	iommu, systemd       bool
 }
 
 func (m *machine) setFlags(f *flag.FlagSet, kernel string) {
@@ -33,6 +33,7 @@ func (m *machine) setFlags(f *flag.FlagSet, kernel string) {
 		return nil
 	})
 	f.BoolVar(&m.iommu, "iommu", false, "put the cards behind an IOMMU, so that they also see pages being unmapped")
+	f.BoolVar(&m.systemd, "systemd", false, "make systemd the first process")
 	f.StringVar(&m.bin, "bin", "", "`directory` that becomes "+lab.PayloadDir+"/bin (default: the checkout's bin)")
 	f.StringVar(&m.console, "console", "", "`file` that keeps the guest's console")
 	f.IntVar(&m.cpus, "cpus", 2, "the guest's CPUs")
@@ -60,8 +61,8 @@ func (m *machine) job(ctx context.Context, script string) (lab.Job, error) {
 		prologue += "export " + lab.Quote(variable) + "\n"
 	}
 	job := lab.Job{
-		Kernel: m.kernel, Cards: m.cards, IOMMU: m.iommu, Script: prologue + script, CPUs: m.cpus, MemoryMiB: m.memory, Console: m.console,
-		Files: map[string]string{}, Shares: []string{root}, Output: os.Stdout,
+		Kernel: m.kernel, Cards: m.cards, IOMMU: m.iommu, Systemd: m.systemd, CPUs: m.cpus, MemoryMiB: m.memory,
+		Console: m.console, Script: prologue + script, Files: map[string]string{}, Shares: []string{root}, Output: os.Stdout,
 	}
 	if m.bin != "" {
 		job.Files["bin"] = m.bin
