@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [lab, nccl]
+  build-tags: [image, lab, nccl, k8s, released]
 
 linters:
   default: standard

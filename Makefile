@@ -16,16 +16,18 @@ LAB_FLAGS = $(if $(KERNEL),-kernel $(KERNEL)) $(addprefix -card ,$(CARD))
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help test unit lab-test test-hardware demo shell lab-image
+.PHONY: help test unit unit-image lab-test test-hardware demo shell lab-image
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | sort | awk -F'\t' '{ printf "  %-16s %s\n", $$1, $$2 }'
 
-test: unit lab-test ## Run the unit tests and the lab tests
+test: unit unit-image lab-test ## Run the unit tests and the lab tests
 
-# Some unit tests read the kernels' headers from the image.
-unit: lab-image ## Run the unit tests, with the race detector
+unit: ## Run the unit tests, with the race detector; they need neither root nor the lab
 	CGO_ENABLED=1 go test -trimpath -race ./...
+
+unit-image: lab-image ## Run the unit tests that need the image's kernel headers and rdma-core
+	go test -trimpath -tags=image $(sort $(dir $(shell grep -rl '^//go:build image' --include='*.go' ./deploy ./internal ./pkg ./test ./tools)))
 
 lab-test: build ## Run the end-to-end tests in the lab, on Soft-RoCE and the emulated cards
 	$(LAB) test $(LAB_FLAGS) $(if $(THOROUGH),-thorough) -run '$(RUN)' $(PACKAGES)

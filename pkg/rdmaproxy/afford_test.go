@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmaproxy/rdmaproxy/internal/verbgen"
+	"github.com/rdmaproxy/rdmaproxy/internal/testing/verbgen"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 )

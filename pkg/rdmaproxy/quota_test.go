@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmaproxy/rdmaproxy/internal/fakeverbs"
-	"github.com/rdmaproxy/rdmaproxy/internal/verbgen"
+	"github.com/rdmaproxy/rdmaproxy/internal/testing/fakeverbs"
+	"github.com/rdmaproxy/rdmaproxy/internal/testing/verbgen"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/rxe"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"

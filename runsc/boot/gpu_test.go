@@ -19,7 +19,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/mm"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"github.com/rdmaproxy/rdmaproxy/internal/verbgen"
+	"github.com/rdmaproxy/rdmaproxy/internal/testing/verbgen"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/mlx5"

@@ -1,3 +1,5 @@
+//go:build image
+
 package drivers
 
 import (

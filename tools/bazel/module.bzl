@@ -55,7 +55,7 @@ def _go_module_impl(ctx):
 
     plain = _test_files(ctx, env, "")
     packages = {"unit": [package for package, files in plain.items() if files]}
-    for kind, tag in {"lab": "lab", "hooks": "rdmahooks"}.items():
+    for kind, tag in {"lab": "lab", "hooks": "rdmahooks", "image": "image"}.items():
         packages[kind] = [
             package
             for package, files in _test_files(ctx, env, tag).items()

@@ -37,6 +37,7 @@ product = rule(
 _COMMANDS = {
     "unit": 'if ${RACE:-true}; then CGO_ENABLED=1 go test -trimpath -race "$package" "$@"; else go test -trimpath "$package" "$@"; fi',
     "hooks": 'go run -trimpath ./tools/build go test "$package" "$@"',
+    "image": 'go test -trimpath -tags=image "$package" "$@"',
     "lab": 'go run -trimpath ./test/lab/cmd/lab test -bin "$bin" "$@" "$package"',
 }
 

@@ -1,3 +1,5 @@
+//go:build image
+
 package abi_test
 
 import (
@@ -7,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/rdmaproxy/rdmaproxy/internal/uapitest"
+	"github.com/rdmaproxy/rdmaproxy/internal/testing/uapitest"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 

@@ -16,6 +16,8 @@ import (
 	"syscall"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/rdmaproxy/rdmaproxy/internal/ocibundle"
 )
 
 // idle keeps a container alive, and reaps orphans.
@@ -39,28 +41,21 @@ type Container struct {
 func New(t T, cfg Config, argv ...string) *Container {
 	t.Helper()
 	cfg.Network = cmp.Or(cfg.Network, "host")
-	bundle := TempDir(t)
-	c := &Container{ID: filepath.Base(bundle), Bundle: bundle, Root: filepath.Join(bundle, "state"), cfg: cfg}
+	bundle := ocibundle.Bundle(TempDir(t))
+	c := &Container{ID: bundle.ID(), Bundle: string(bundle), Root: bundle.Root(), cfg: cfg}
 	if cfg.Runtime == Native {
 		return c
 	}
 	if len(argv) == 0 {
 		argv = idle
 	}
-	rootfs := filepath.Join(bundle, "rootfs")
-	check(t, os.Mkdir(rootfs, 0o755))
-	spec, err := json.Marshal(cfg.spec(t, c.ID, rootfs, argv))
-	check(t, err)
-	check(t, os.WriteFile(filepath.Join(bundle, "config.json"), spec, 0o644))
+	check(t, bundle.Write(cfg.spec(t, bundle, argv)))
 	t.Cleanup(func() {
 		if t.Failed() && cfg.Runtime == Runsc {
 			t.Logf("warnings of sandbox %s:\n%s", c.ID, c.warnings())
 		}
 		c.Delete(t)
-		// runsc keeps a network namespace here, and the host's RDMA mode cannot
-		// change while any is left.
-		for syscall.Unmount(filepath.Join(bundle, "state", "null-netns"), syscall.MNT_DETACH) == nil {
-		}
+		check(t, bundle.Remove())
 	})
 	return c
 }
@@ -76,7 +71,7 @@ func Start(t T, cfg Config, argv ...string) *Container {
 		}
 		return c
 	}
-	c.Init = Spawn(t, c.Command("run", "--bundle", c.Bundle, "--pid-file", filepath.Join(c.Bundle, "pid"), c.ID))
+	c.Init = Spawn(t, c.Command(ocibundle.Bundle(c.Bundle).RunArgs()...))
 	c.Init.name = fmt.Sprintf("%v run %s", cfg.Runtime, strings.Join(argv, " "))
 	c.Init.signal = func(t T, sig syscall.Signal) { c.Control(t, "kill", c.ID, strconv.Itoa(int(sig))) }
 	if len(argv) == 0 {
@@ -105,7 +100,7 @@ func (c *Container) Command(args ...string) *exec.Cmd {
 	if !c.cfg.NoProxy {
 		flags = append(flags, "--rdmaproxy")
 	}
-	return exec.Command(RunscPath(), slices.Concat(flags, c.cfg.Flags, args)...)
+	return exec.Command(cmp.Or(c.cfg.Runsc, RunscPath()), slices.Concat(flags, c.cfg.Flags, args)...)
 }
 
 // Control runs a Command, and returns its output. It must succeed.
@@ -160,19 +155,16 @@ func (c *Container) WaitListening(t T, server *Process, port string) {
 	t.Helper()
 	n, err := strconv.Atoi(port)
 	check(t, err)
-	listener := regexp.MustCompile(fmt.Sprintf(`:%04X 0+:0000 0A `, n))
 	server.while(t, func() error {
-		var table []byte
+		var tables string
 		if c.cfg.Network == "host" && c.cfg.NetNS == "" {
-			v4, _ := os.ReadFile("/proc/net/tcp")
-			v6, _ := os.ReadFile("/proc/net/tcp6")
-			table = append(v4, v6...)
+			tables = ocibundle.TCPTables()
 		} else if c.cfg.Network == "host" {
-			table = []byte(Host(t, "nsenter", "--net="+c.cfg.NetNS, "cat", "/proc/net/tcp", "/proc/net/tcp6"))
+			tables = Host(t, "nsenter", "--net="+c.cfg.NetNS, "cat", "/proc/net/tcp", "/proc/net/tcp6")
 		} else {
-			table = []byte(c.Run(t, "cat", "/proc/net/tcp", "/proc/net/tcp6"))
+			tables = c.Run(t, "cat", "/proc/net/tcp", "/proc/net/tcp6")
 		}
-		if !listener.Match(table) {
+		if !ocibundle.Listens(tables, n) {
 			return fmt.Errorf("nothing listens on port %s", port)
 		}
 		return nil
@@ -182,7 +174,7 @@ func (c *Container) WaitListening(t T, server *Process, port string) {
 // PID returns the host's id for the Sentry, or under runc for the first process.
 func (c *Container) PID(t T) int {
 	t.Helper()
-	return readPID(t, c.Init, filepath.Join(c.Bundle, "pid"))
+	return readPID(t, c.Init, ocibundle.Bundle(c.Bundle).PIDFile())
 }
 
 func readPID(t T, writer *Process, file string) (pid int) {
@@ -200,7 +192,7 @@ func readPID(t T, writer *Process, file string) (pid int) {
 // Spec returns the container's spec.
 func (c *Container) Spec(t T) *specs.Spec {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join(c.Bundle, "config.json"))
+	text, err := os.ReadFile(ocibundle.Bundle(c.Bundle).SpecFile())
 	check(t, err)
 	spec := new(specs.Spec)
 	check(t, json.Unmarshal(text, spec))

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/rdmaproxy/rdmaproxy/internal/ocibundle"
 )
 
 // Patience bounds every wait. It allows for emulation on a busy host.
@@ -115,21 +117,9 @@ func sysfs(device, name string) string {
 // Nodes returns the uverbs node of each device, and rdma_cm.
 func Nodes(t T, devices ...string) []string {
 	t.Helper()
-	uverbs := make(map[string]string)
-	dirs, _ := filepath.Glob("/sys/class/infiniband_verbs/uverbs*")
-	for _, dir := range dirs {
-		if name, err := os.ReadFile(filepath.Join(dir, "ibdev")); err == nil {
-			uverbs[strings.TrimSpace(string(name))] = "/dev/infiniband/" + filepath.Base(dir)
-		}
-	}
-	var nodes []string
-	for _, device := range devices {
-		if uverbs[device] == "" {
-			t.Fatalf("this host has no RDMA device %q; it has %v", device, uverbs)
-		}
-		nodes = append(nodes, uverbs[device])
-	}
-	return append(nodes, "/dev/infiniband/rdma_cm")
+	nodes, err := ocibundle.Nodes(devices...)
+	check(t, err)
+	return nodes
 }
 
 // SentPackets reads a device's own count of the packets that port 1 has sent.
@@ -177,10 +167,13 @@ func Slow(t testing.TB) {
 // Thorough leaves a test to thorough runs, and to real hosts.
 func Thorough(t testing.TB) {
 	t.Helper()
-	if InLab() && *thoroughFlag == "" {
+	if !IsThorough() {
 		t.Skip("the lab runs this with THOROUGH=1")
 	}
 }
+
+// IsThorough reports whether a test should take its long form.
+func IsThorough() bool { return !InLab() || *thoroughFlag != "" }
 
 // Platforms returns gVisor's platforms for the main tests. A real host may lack KVM.
 func Platforms() []string {

@@ -2,12 +2,12 @@ package rig
 
 import (
 	"cmp"
-	"os"
-	"path/filepath"
 	"slices"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/internal/ocibundle"
 )
 
 // Runtime says what runs a container.
@@ -28,6 +28,8 @@ func (r Runtime) String() string { return [...]string{"runsc", "runc", "native"}
 // capabilities, and with the host's programs.
 type Config struct {
 	Runtime Runtime
+	// Runsc, if set, is run in place of the one under test.
+	Runsc string
 	// Platform defaults to the flag -platform.
 	Platform string
 	// Network is runsc's --network, and defaults to "host". With any other,
@@ -79,30 +81,24 @@ func (cfg *Config) environ() []string {
 	}, cfg.Env...)
 }
 
-func (cfg *Config) spec(t T, id, rootfs string, argv []string) *specs.Spec {
+func (cfg *Config) spec(t T, bundle ocibundle.Bundle, argv []string) *specs.Spec {
 	t.Helper()
 	caps := slices.Clone(cfg.AddCaps)
 	if cfg.User.UID == 0 {
 		caps = append(caps, dockerCaps...)
 	}
 	caps = slices.DeleteFunc(caps, func(name string) bool { return slices.Contains(cfg.DropCaps, name) })
-	spec := &specs.Spec{
-		Version:     "1.0.2",
-		Hostname:    "localhost",
-		Root:        &specs.Root{Path: rootfs},
-		Annotations: cfg.Annotations,
-		Mounts:      cfg.mounts(t, rootfs),
-		Process: &specs.Process{
-			Args: argv, Env: cfg.environ(), Cwd: "/tmp", User: cfg.User, Rlimits: cfg.Rlimits,
-			Capabilities: &specs.LinuxCapabilities{Bounding: caps, Effective: caps, Permitted: caps},
-		},
-		Linux: &specs.Linux{
-			CgroupsPath: "/" + id,
-			Resources:   &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}},
-			Namespaces: []specs.LinuxNamespace{
-				{Type: specs.PIDNamespace}, {Type: specs.MountNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace},
-			},
-		},
+	nodes := cfg.Devices
+	if nodes == nil {
+		nodes = Nodes(t, cfg.device())
+	}
+	spec, err := bundle.NewSpec(&specs.Process{
+		Args: argv, Env: cfg.environ(), Cwd: "/tmp", User: cfg.User, Rlimits: cfg.Rlimits, Capabilities: ocibundle.Capabilities(caps...),
+	}, []string{*clientsFlag}, nodes)
+	check(t, err)
+	spec.Annotations = cfg.Annotations
+	for _, path := range cfg.Binds {
+		spec.Mounts = append(spec.Mounts, ocibundle.Bind(path, path, "rw"))
 	}
 	if cfg.Rlimits == nil {
 		spec.Process.Rlimits = Memlock(unix.RLIM_INFINITY)
@@ -111,63 +107,10 @@ func (cfg *Config) spec(t T, id, rootfs string, argv []string) *specs.Spec {
 		spec.Linux.Namespaces = append(spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.NetworkNamespace, Path: cfg.NetNS})
 	}
 	if cfg.MemoryLimit != 0 {
-		spec.Linux.Resources.Memory = &specs.LinuxMemory{Limit: &cfg.MemoryLimit}
-		// Swap would soften the limit.
-		if _, err := os.Stat("/sys/fs/cgroup/cgroup.controllers"); err == nil {
-			spec.Linux.Resources.Memory.Swap = &cfg.MemoryLimit
-		}
-	}
-	nodes := cfg.Devices
-	if nodes == nil {
-		nodes = Nodes(t, cfg.device())
-	}
-	for _, node := range nodes {
-		addDevice(t, spec, node)
+		ocibundle.LimitMemory(spec, cfg.MemoryLimit)
 	}
 	if cfg.Edit != nil {
 		cfg.Edit(spec)
 	}
 	return spec
-}
-
-func addDevice(t T, spec *specs.Spec, node string) {
-	t.Helper()
-	var stat unix.Stat_t
-	if err := unix.Stat(node, &stat); err != nil {
-		t.Fatalf("%s: %v", node, err)
-	}
-	major, minor, mode := int64(unix.Major(stat.Rdev)), int64(unix.Minor(stat.Rdev)), os.FileMode(stat.Mode&0o777)
-	spec.Linux.Devices = append(spec.Linux.Devices, specs.LinuxDevice{
-		Path: node, Type: "c", Major: major, Minor: minor, FileMode: &mode, UID: &stat.Uid, GID: &stat.Gid,
-	})
-	spec.Linux.Resources.Devices = append(spec.Linux.Resources.Devices, specs.LinuxDeviceCgroup{
-		Allow: true, Type: "c", Major: &major, Minor: &minor, Access: "rwm",
-	})
-}
-
-// mounts fills an empty rootfs with the host's programs, read-only.
-func (cfg *Config) mounts(t T, rootfs string) []specs.Mount {
-	t.Helper()
-	mounts := []specs.Mount{
-		{Destination: "/proc", Type: "proc", Source: "proc"},
-		{Destination: "/dev", Type: "tmpfs", Source: "tmpfs", Options: []string{"nosuid", "mode=755"}},
-		{Destination: "/dev/pts", Type: "devpts", Source: "devpts", Options: []string{"newinstance", "ptmxmode=0666"}},
-		{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{"mode=1777"}},
-		{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"ro"}},
-		{Destination: "/tmp", Type: "tmpfs", Source: "tmpfs", Options: []string{"mode=1777"}},
-	}
-	bind := func(path, access string) {
-		mounts = append(mounts, specs.Mount{Destination: path, Type: "bind", Source: path, Options: []string{"rbind", access}})
-	}
-	for _, path := range []string{"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", *clientsFlag} {
-		if target, err := os.Readlink(path); err == nil {
-			check(t, os.Symlink(target, filepath.Join(rootfs, path)))
-		} else if _, err := os.Stat(path); err == nil {
-			bind(path, "ro")
-		}
-	}
-	for _, path := range cfg.Binds {
-		bind(path, "rw")
-	}
-	return mounts
 }

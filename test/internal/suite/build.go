@@ -3,6 +3,7 @@
 package suite
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -17,6 +18,9 @@ import (
 // clientSources is where a test package keeps its C programs. Each NAME.c there,
 // or directory NAME of C files, becomes the program clients/NAME.
 const clientSources = "testdata/clients"
+
+// sharedClients, in the checkout, is like clientSources for all packages.
+const sharedClients = "test/clients"
 
 // sentrySource is where a test package may keep a Sentry of its own, which becomes
 // clients/gvisor-bin/gvisor_sentry.
@@ -94,7 +98,7 @@ func (p Package) Build(ctx context.Context, out string, cc Compiler) error {
 	if err := p.buildSentry(ctx, out); err != nil {
 		return err
 	}
-	return BuildClients(ctx, p.Dir, out, cc)
+	return BuildClients(ctx, p.Module, p.Dir, out, cc)
 }
 
 func (p Package) buildSentry(ctx context.Context, out string) error {
@@ -110,13 +114,20 @@ func (p Package) buildSentry(ctx context.Context, out string) error {
 	return nil
 }
 
-// BuildClients compiles the C clients of the package in dir into out/clients.
-func BuildClients(ctx context.Context, dir, out string, cc Compiler) error {
+// BuildClients compiles into out/clients the C clients of the package in dir, and the
+// shared ones unless they are there.
+func BuildClients(ctx context.Context, module, dir, out string, cc Compiler) error {
 	out = filepath.Join(out, "clients")
-	if err := os.MkdirAll(out, 0o755); err != nil {
-		return err
+	shared := filepath.Join(module, sharedClients)
+	if _, err := os.Stat(filepath.Join(out, "peer")); err != nil {
+		if err := cmp.Or(os.MkdirAll(out, 0o755), compile(ctx, shared, shared, out, cc)); err != nil {
+			return err
+		}
 	}
-	dir = filepath.Join(dir, clientSources)
+	return compile(ctx, filepath.Join(dir, clientSources), shared, out, cc)
+}
+
+func compile(ctx context.Context, dir, include, out string, cc Compiler) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !os.IsNotExist(err) {
 		return err
@@ -129,7 +140,7 @@ func BuildClients(ctx context.Context, dir, out string, cc Compiler) error {
 				continue
 			}
 		}
-		args := append([]string{"-O1", "-Wall", "-Werror=incompatible-pointer-types", "-Wno-psabi", "-pthread", "-I", dir, "-o", filepath.Join(out, name)}, sources...)
+		args := append([]string{"-O1", "-Wall", "-Werror=incompatible-pointer-types", "-Wno-psabi", "-pthread", "-I", dir, "-I", include, "-o", filepath.Join(out, name)}, sources...)
 		cmd := cc(ctx, slices.Concat(args, []string{"-Wl,--as-needed", "-lrdmacm", "-libverbs"}, moreLibraries(sources[0]))...)
 		cmd.Stderr = os.Stderr
 		if err := cmd.Run(); err != nil {

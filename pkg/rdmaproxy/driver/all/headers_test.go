@@ -1,3 +1,5 @@
+//go:build image
+
 package all
 
 import (
@@ -6,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaproxy/rdmaproxy/internal/uapitest"
+	"github.com/rdmaproxy/rdmaproxy/internal/testing/uapitest"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )

@@ -1,9 +1,11 @@
+//go:build image
+
 package mlx5
 
 import (
 	"testing"
 
-	"github.com/rdmaproxy/rdmaproxy/internal/uapitest"
+	"github.com/rdmaproxy/rdmaproxy/internal/testing/uapitest"
 )
 
 // The table itself is checked with every driver's, in package all.

@@ -54,7 +54,7 @@ func (c *execCmd) run(ctx context.Context, script string, interactive bool) subc
 			return fail(err)
 		}
 		defer os.RemoveAll(out)
-		if err := suite.BuildClients(ctx, c.clients, out, image.CC); err != nil {
+		if err := suite.BuildClients(ctx, job.Shares[0], c.clients, out, image.CC); err != nil {
 			return fail(err)
 		}
 		job.Files["clients"] = filepath.Join(out, "clients")

@@ -50,6 +50,8 @@ func plan(thorough bool) []boot {
 	onCards := testSet{
 		"cards": everyTest, "memory": "TestModel", "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
 		"rdma": "TestPrograms TestVerbsOnLinux TestVerbs TestTransfers TestOverreachIsRefused TestEverythingIsReleased",
+		"runtime": "TestRevokeAtAnyMoment TestCheckpointRevokes TestRevokeLooksLikeRemoval " +
+			"TestRulesConfineTenants TestPerftestUnderStrictRules TestBadRulesStopCreate",
 	}
 	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc TestWriteBandwidth"}
 	if thorough {

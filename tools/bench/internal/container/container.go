@@ -14,18 +14,13 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/rdmaproxy/rdmaproxy/internal/ocibundle"
 	"github.com/rdmaproxy/rdmaproxy/tools/bench/internal/probe"
 	"github.com/rdmaproxy/rdmaproxy/tools/bench/internal/result"
 )
 
-const (
-	// stopGrace is how long a container may take to exit by itself.
-	stopGrace = 30 * time.Second
-	// stateDir is the runtime's root, within the bundle.
-	stateDir = "state"
-)
+// stopGrace is how long a container may take to exit by itself.
+const stopGrace = 30 * time.Second
 
 // Options chooses a kind of container.
 type Options struct {
@@ -33,6 +28,8 @@ type Options struct {
 	Runtime string
 	// SmallPages keeps huge pages from a sandbox, which ignores madvise.
 	SmallPages bool
+	// MemoryLimit is in bytes, or 0 for none.
+	MemoryLimit int64
 	// Profiling lets a sandbox be profiled.
 	Profiling bool
 }
@@ -58,7 +55,7 @@ type Profiler interface {
 }
 
 type localContainer struct {
-	id, dir string
+	bundle ocibundle.Bundle
 	// runtime is the runtime's program and global flags.
 	runtime []string
 	sandbox bool
@@ -77,15 +74,16 @@ func (l *Local) Start(ctx context.Context, opts Options) (Container, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &localContainer{id: filepath.Base(dir), dir: dir, runtime: l.command(opts, dir), sandbox: opts.Runtime != result.Baseline}
-	if err := c.start(ctx, port.Device); err != nil {
+	bundle := ocibundle.Bundle(dir)
+	c := &localContainer{bundle: bundle, runtime: l.command(opts, bundle), sandbox: opts.Runtime != result.Baseline}
+	if err := c.start(ctx, port.Device, opts.MemoryLimit); err != nil {
 		return nil, errors.Join(fmt.Errorf("starting a container: %w", err), c.Close())
 	}
 	return c, nil
 }
 
-func (l *Local) command(opts Options, dir string) []string {
-	root := "--root=" + filepath.Join(dir, stateDir)
+func (l *Local) command(opts Options, bundle ocibundle.Bundle) []string {
+	root := "--root=" + bundle.Root()
 	if opts.Runtime == result.Baseline {
 		return []string{l.Config.Runc, root}
 	}
@@ -100,22 +98,21 @@ func (l *Local) command(opts Options, dir string) []string {
 }
 
 func (c *localContainer) argv(args ...string) []string {
-	return slices.Concat(c.runtime, args, []string{c.id})
+	return slices.Concat(c.runtime, args, []string{c.bundle.ID()})
 }
 
-func (c *localContainer) start(ctx context.Context, device string) (err error) {
-	if err := writeBundle(c.dir, c.id, device); err != nil {
+func (c *localContainer) start(ctx context.Context, device string, memoryLimit int64) (err error) {
+	if err := writeBundle(c.bundle, device, memoryLimit); err != nil {
 		return err
 	}
-	pidFile := filepath.Join(c.dir, "pid")
-	if c.process, err = startProcess(c.argv("run", "--bundle", c.dir, "--pid-file", pidFile)); err != nil {
+	if c.process, err = startProcess(slices.Concat(c.runtime, c.bundle.RunArgs())); err != nil {
 		return err
 	}
 	if err := c.process.exchange(ctx, probe.Request{Op: probe.OpPing}, new(probe.Response)); err != nil {
 		return err
 	}
 	return poll(ctx, 5*time.Millisecond, func() bool {
-		c.pid, _ = strconv.Atoi(read(pidFile))
+		c.pid, _ = strconv.Atoi(read(c.bundle.PIDFile()))
 		return c.pid > 0
 	})
 }
@@ -150,7 +147,7 @@ func (c *localContainer) Call(ctx context.Context, req probe.Request) (Reply, er
 func (c *localContainer) awaitServer(ctx context.Context, port int) error {
 	for {
 		wait, cancel := context.WithTimeout(ctx, 2*time.Second)
-		err := poll(wait, 20*time.Millisecond, func() bool { return listening(port) })
+		err := poll(wait, 20*time.Millisecond, func() bool { return ocibundle.Listens(ocibundle.TCPTables(), port) })
 		cancel()
 		if err == nil {
 			return nil
@@ -198,9 +195,7 @@ func (c *localContainer) Close() error {
 			err = run(ctx, c.argv("delete", "--force"))
 		}
 	}
-	// runsc leaves a network namespace mounted in its root, for later gofers.
-	_ = unix.Unmount(filepath.Join(c.dir, stateDir, "null-netns"), unix.MNT_DETACH)
-	return errors.Join(err, os.RemoveAll(c.dir))
+	return errors.Join(err, c.bundle.Remove())
 }
 
 func run(ctx context.Context, argv []string) error {
@@ -238,17 +233,4 @@ func cpuTime(pid int) time.Duration {
 		}
 	}
 	return 0
-}
-
-// listening reports whether a TCP socket listens on port. Connecting to find
-// out would use up perftest's only connection.
-func listening(port int) bool {
-	const stateListen = "0A"
-	suffix := fmt.Sprintf(":%04X", port)
-	for line := range strings.Lines(read("/proc/net/tcp") + "\n" + read("/proc/net/tcp6")) {
-		if f := strings.Fields(line); len(f) > 3 && strings.HasSuffix(f[1], suffix) && f[3] == stateListen {
-			return true
-		}
-	}
-	return false
 }

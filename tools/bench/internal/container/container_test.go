@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rdmaproxy/rdmaproxy/internal/ocibundle"
 	"github.com/rdmaproxy/rdmaproxy/tools/bench/internal/probe"
 )
 
@@ -65,8 +66,8 @@ func TestListening(t *testing.T) {
 	l, err := net.Listen("tcp4", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer l.Close()
-	assert.True(t, listening(l.Addr().(*net.TCPAddr).Port))
-	assert.False(t, listening(0))
+	assert.True(t, ocibundle.Listens(ocibundle.TCPTables(), l.Addr().(*net.TCPAddr).Port))
+	assert.False(t, ocibundle.Listens(ocibundle.TCPTables(), 0))
 }
 
 func TestAChildsFailureCarriesItsWords(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/rdmaproxy/rdmaproxy/internal/verbgen"
+	"github.com/rdmaproxy/rdmaproxy/internal/testing/verbgen"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"

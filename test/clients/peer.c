@@ -7,27 +7,7 @@
 //	write, read, send       move the whole buffer
 //	receive, wait           post the buffer for a send; wait for that send
 //	flood                   write until a completion fails
-#include "common.h"
-
-#define LENGTH (256 * 1024 + 123)
-
-struct endpoint {
-	struct address address;
-	struct range buffer;
-};
-
-static struct endpoint exchange(struct endpoint endpoint)
-{
-	uint8_t *bytes = (uint8_t *)&endpoint;
-
-	printf("= ");
-	for (size_t i = 0; i < sizeof(endpoint); i++)
-		printf("%02x", bytes[i]);
-	printf("\n");
-	for (size_t i = 0; i < sizeof(endpoint); i++)
-		CHECK(scanf("%2hhx", &bytes[i]) == 1);
-	return endpoint;
-}
+#include "endpoint.h"
 
 int main(void)
 {
@@ -36,8 +16,8 @@ int main(void)
 	struct ibv_pd *pd = MUST(ibv_alloc_pd(context));
 	struct ibv_cq *cq = MUST(ibv_create_cq(context, 2 * QUEUE_DEPTH, NULL, NULL, 0));
 	struct ibv_qp *qp = create_qp(pd, cq, NULL);
-	char *buffer = map_anonymous(NULL, LENGTH + PAGE) + 77;
-	struct range local = range_of(MUST(ibv_reg_mr(pd, buffer, LENGTH, READ_WRITE)));
+	char *buffer = map_anonymous(NULL, PEER_LENGTH + PAGE) + 77;
+	struct range local = range_of(MUST(ibv_reg_mr(pd, buffer, PEER_LENGTH, READ_WRITE)));
 	struct endpoint remote = exchange((struct endpoint){address_of(qp), local});
 	char command[16];
 	unsigned seed;
@@ -48,9 +28,9 @@ int main(void)
 		enum ibv_wc_status status = IBV_WC_SUCCESS;
 
 		if (strcmp(command, "fill") == 0 && scanf("%u", &seed) == 1) {
-			fill(buffer, LENGTH, seed);
+			fill(buffer, PEER_LENGTH, seed);
 		} else if (strcmp(command, "check") == 0 && scanf("%u", &seed) == 1) {
-			CHECK_PATTERN(buffer, LENGTH, seed);
+			CHECK_PATTERN(buffer, PEER_LENGTH, seed);
 		} else if (strcmp(command, "receive") == 0) {
 			post_receive(qp, local);
 		} else if (strcmp(command, "flood") == 0) {

@@ -1,1 +1,0 @@
-../../../rdma/testdata/clients/common.h

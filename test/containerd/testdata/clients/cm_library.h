@@ -1,1 +1,0 @@
-../../../cm/testdata/clients/cm_library.h

@@ -1,0 +1,61 @@
+//go:build lab && released
+
+package install
+
+import (
+	"errors"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
+	"github.com/rdmaproxy/rdmaproxy/test/lab"
+)
+
+// TestUpgrade replaces the binaries in place, as a package does, under a transfer.
+func TestUpgrade(t *testing.T) {
+	released, present := filepath.Join(lab.PayloadDir, "released"), filepath.Join(lab.PayloadDir, "bin")
+	prefix := rig.TempDir(t)
+	install := func(from string) {
+		rig.Host(t, "cp", "-R", "--remove-destination", from+"/runsc", from+"/gvisor-bin", prefix)
+	}
+	config := rig.Config{Runsc: filepath.Join(prefix, "runsc")}
+
+	for name, order := range map[string][2]string{"upgrade": {released, present}, "rollback": {present, released}} {
+		t.Run(name, func(t *testing.T) {
+			idle := rig.Resources(t)
+			install(order[0])
+			before := rig.Start(t, config)
+			sender, receiver := rig.Introduce(t, before.Exec(t, "peer"), before.Exec(t, "peer"))
+			sender.Do(t, "fill", 1)
+			sender.Send(t, "flood")
+
+			install(order[1])
+			after := rig.Start(t, config)
+			first, second := rig.Introduce(t, before.Exec(t, "peer"), after.Exec(t, "peer"))
+			first.Do(t, "fill", 2)
+			first.Do(t, "write")
+			second.Do(t, "check", 2)
+			assert.Regexp(t, `"mr": ?3\b`, before.Control(t, "rdma", "stats", "--json", before.ID))
+			if order[1] == present {
+				assert.Contains(t, before.Control(t, "rdma", "stats"), before.ID)
+				revoke := rig.Spawn(t, before.Command("rdma", "revoke", before.ID))
+				assert.NotZero(t, revoke.Wait(t))
+				assert.Contains(t, revoke.Output(), "of a release that cannot")
+			}
+
+			sent := rig.SentPackets(t, rig.Device())
+			rig.Eventually(t, func() error {
+				if rig.SentPackets(t, rig.Device()) < sent+1000 {
+					return errors.New("the transfer has stopped")
+				}
+				return nil
+			})
+			receiver.Do(t, "check", 1)
+			before.Control(t, "delete", "--force", before.ID)
+			after.Control(t, "delete", "--force", after.ID)
+			rig.WaitResources(t, idle)
+		})
+	}
+}

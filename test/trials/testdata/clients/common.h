@@ -1,1 +1,0 @@
-#include "../../../rdma/testdata/clients/common.h"
