@@ -2,7 +2,8 @@
 CONTAINERD2 := _build/containerd2/containerd
 KUBERNETES := _build/kubernetes
 KUBERNETES_VERSION := 1.34.3
-KUBERNETES_PROGRAMS := etcd kube-apiserver kubelet kubectl
+KUBERNETES_PROGRAMS := etcd kube-apiserver kube-controller-manager kubelet kubectl
+DEVICE_PLUGIN := _build/deviceplugin/k8s-rdma-shared-dp
 
 .PHONY: test-containerd2 test-k8s
 
@@ -19,8 +20,11 @@ $(KUBERNETES)/bin/kubelet:
 	micromamba create -q -y -p $(abspath $(KUBERNETES)) --override-channels -c conda-forge etcd \
 		$(foreach part,server node client,kubernetes-$(part)=$(KUBERNETES_VERSION))
 
-test-k8s: build $(KUBERNETES)/bin/kubelet ## Run the pods of deploy/ on a real kubelet in the lab
+$(DEVICE_PLUGIN): test/k8s/deviceplugin/go.mod
+	go -C $(<D) build -trimpath -ldflags=-s -o $(abspath $@) github.com/Mellanox/k8s-rdma-shared-dev-plugin/cmd/k8s-rdma-shared-dp
+
+test-k8s: image $(KUBERNETES)/bin/kubelet $(DEVICE_PLUGIN) ## Take a bare node through deploy/, on a real kubelet in the lab
 	go test -c -trimpath -ldflags=-s -tags lab,k8s -o _build/k8s.test ./test/k8s
-	cd test/k8s && go run -trimpath ../lab/cmd/lab exec $(LAB_FLAGS) -clients . -copy ../../_build/k8s.test \
-		$(foreach program,$(KUBERNETES_PROGRAMS),-copy ../../$(KUBERNETES)/bin/$(program)) \
+	cd test/k8s && go run -trimpath ../lab/cmd/lab exec $(LAB_FLAGS) -systemd -card mlx5 -clients . \
+		$(addprefix -copy ../../,_build/k8s.test _build/rdmaproxy-image.tar $(DEVICE_PLUGIN) $(addprefix $(KUBERNETES)/bin/,$(KUBERNETES_PROGRAMS))) \
 		-- /opt/lab/k8s.test -test.v -test.timeout=1h -test.run='$(RUN)'

@@ -2,10 +2,17 @@ package boot
 
 import (
 	stdcontext "context"
+	"errors"
 	"fmt"
 	"slices"
 
+	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/fspath"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/dev"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/state"
 
 	cmdev "github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/cm"
@@ -57,6 +64,35 @@ func (p *proxy) restoreContext(ctx context.Context) context.Context {
 			}
 		}},
 	})
+}
+
+// restoreNodes brings a restored container's /dev into line with its new spec.
+func (c *container) restoreNodes(k *kernel.Kernel) error {
+	groups := k.RootPIDNamespace().ThreadGroups()
+	i := slices.IndexFunc(groups, func(tg *kernel.ThreadGroup) bool { return tg.IsContainerInit() && tg.Leader().ContainerID() == c.id })
+	if i < 0 || groups[i].Leader().MountNamespace() == nil {
+		return nil
+	}
+	ctx, creds := k.SupervisorContext(), auth.NewRootCredentials(k.RootUserNamespace())
+	root := groups[i].Leader().MountNamespace().Root(ctx)
+	defer root.DecRef(ctx)
+	var errs []error
+	for _, node := range c.nodes {
+		at := &vfs.PathOperation{Root: root, Start: root, Path: fspath.Parse(node.Path)}
+		stat, err := k.VFS().StatAt(ctx, creds, at, &vfs.StatOptions{})
+		if err == nil && int64(stat.RdevMajor) == node.Major && int64(stat.RdevMinor) == node.Minor {
+			continue
+		}
+		if err == nil {
+			errs = append(errs, k.VFS().UnlinkAt(ctx, creds, at))
+		}
+		mode := linux.FileMode(0o666)
+		if node.FileMode != nil {
+			mode = linux.FileMode(node.FileMode.Perm())
+		}
+		errs = append(errs, dev.CreateDeviceFile(ctx, k.VFS(), creds, root, node.Path, uint32(node.Major), uint32(node.Minor), linux.S_IFCHR|mode, node.UID, node.GID))
+	}
+	return errors.Join(errs...)
 }
 
 // stateTypes returns those of ours that a checkpoint may hold, besides sysfs's and netlink's.

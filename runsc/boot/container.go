@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
@@ -25,20 +26,23 @@ type container struct {
 	// topology is empty, not nil, if the container has no devices.
 	topology *topology.Description
 	refused  []topology.CharDev
+	nodes    []specs.LinuxDevice
 	// view is nil if the container has no devices.
 	view  *topology.View
 	rules reach.Rules
 
-	// mu is held for reading while nodeDir is in use.
+	// mu is held for reading while nodeDir or presence is in use.
 	mu sync.RWMutex
 	// nodeDir holds the host's nodes for topology. It is -1 if there are none, and
 	// once the container is gone. Guarded by mu.
 	nodeDir int
+	// presence holds the files of api.WatchDevices, in topology's order. Guarded by mu.
+	presence []int
 }
 
 // addContainer owns fds, which are the files of args, also when it fails.
 func (p *proxy) addContainer(args *api.Container, fds []int) error {
-	c := &container{id: args.ID, topology: new(topology.Description), refused: args.Refused, nodeDir: -1}
+	c := &container{id: args.ID, topology: new(topology.Description), refused: args.Refused, nodes: args.Nodes, nodeDir: -1}
 	// An earlier start of this container may have failed.
 	p.ContainerDestroyed(c.id)
 	var err error
@@ -108,7 +112,7 @@ func (p *proxy) ContainerDestroyed(id string) {
 		return
 	}
 	p.views.Remove(id)
-	c.closeNodeDir()
+	c.closeHostFiles()
 	c.verbs.Close()
 	// A file that lives on in a sibling must not hold the device.
 	p.files.Revoke(func(o uverbs.Owner) bool { return o.Container == c.verbs })
@@ -158,13 +162,27 @@ func (c *container) openHost(node topology.CharDev, flags int) (int, error) {
 	return fd, nil
 }
 
-func (c *container) closeNodeDir() {
+func (c *container) closeHostFiles() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.nodeDir >= 0 {
 		_ = unix.Close(c.nodeDir)
 		c.nodeDir = -1
 	}
+	closeAll(c.presence)
+	c.presence = nil
+}
+
+// isLost reports whether the host is removing one of the container's devices.
+func (c *container) isLost(dev *topology.Device) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	i := slices.IndexFunc(c.topology.Devices, func(own topology.Device) bool { return own.Index == dev.Index })
+	if i >= len(c.presence) {
+		return false
+	}
+	_, err := unix.Pread(c.presence[i], make([]byte, 1), 0)
+	return err == unix.ENODEV
 }
 
 func (c *container) isGone() bool {

@@ -28,7 +28,7 @@ func (p *proxy) ControlService(k *kernel.Kernel) any {
 	restored := slices.Collect(maps.Values(p.containers))
 	p.mu.Unlock()
 	for _, c := range restored {
-		if err := p.attach(c, k); err != nil {
+		if err := errors.Join(p.attach(c, k), c.restoreNodes(k)); err != nil {
 			p.log.Warnf("restoring container %s: %v", c.id, err)
 		}
 	}
@@ -104,6 +104,19 @@ func (r *RDMA) SendFiles(args *api.Files, _ *struct{}) error {
 	r.proxy.mu.Lock()
 	defer r.proxy.mu.Unlock()
 	r.proxy.sent[args.ID] = fds
+	return err
+}
+
+// WatchDevices serves api.WatchDevices.
+func (r *RDMA) WatchDevices(args *api.Files, _ *struct{}) error {
+	c := r.proxy.container(args.ID)
+	if c == nil {
+		return errors.New("the container is unknown")
+	}
+	fds, err := dupAll(args.Files)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.presence = append(c.presence, fds...)
 	return err
 }
 

@@ -93,6 +93,10 @@ func (p *proxy) whileOpening(t *kernel.Task, open func(*container) error) error 
 
 func (p *proxy) openUverbs(t *kernel.Task, c *container, dev *topology.Device, mnt *vfs.Mount, dentry *vfs.Dentry, opts vfs.OpenOptions,
 ) (*vfs.FileDescription, error) {
+	if c.isLost(dev) {
+		// The host would open it still, and wait for that file too.
+		return nil, linuxerr.ENXIO
+	}
 	hostFD, err := p.openHost(t, c, dev.Uverbs, uverbsOpenFlags)
 	if err != nil {
 		return nil, err

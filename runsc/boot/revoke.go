@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
@@ -129,22 +127,13 @@ func (p *proxy) watchForLoss() {
 }
 
 // revokeLost asks in two ways. Some drivers part their open files from a device that
-// goes. The others only take its node away, and wait for the files to be closed.
+// goes. The others only take its node out of sysfs, and wait for the files to be closed.
 func (p *proxy) revokeLost() {
-	for _, owner := range p.files.RevokeParted() {
+	for _, owner := range slices.Compact(p.files.RevokeParted()) {
 		p.log.Warnf("the host has lost %s", owner.Device.Name)
 	}
 	open := p.files.Count()
-	lost := slices.DeleteFunc(p.grants("", ""), func(g grant) bool {
-		if open[g.owner()] == 0 {
-			return true
-		}
-		fd, err := g.container.openHost(g.device.Uverbs, uverbsOpenFlags)
-		if err == nil {
-			_ = unix.Close(fd)
-		}
-		return !errors.Is(err, unix.ENXIO)
-	})
+	lost := slices.DeleteFunc(p.grants("", ""), func(g grant) bool { return open[g.owner()] == 0 || !g.container.isLost(g.device) })
 	if len(lost) > 0 {
 		p.log.Warnf("the host has lost %s", strings.Join(deviceNames(lost), ", "))
 		p.revoke(lost)

@@ -24,12 +24,8 @@ func (p *proxy) rulesOf(args *api.Container) (reach.Rules, error) {
 	if err != nil || args.Topology == nil {
 		return rules, err
 	}
-	for _, dev := range args.Topology.Devices {
-		for _, port := range dev.Ports {
-			if err := rules.CheckPort(port.InfiniBand()); err != nil {
-				return rules, fmt.Errorf("port %d of %s: %w", port.Number, dev.Name, err)
-			}
-		}
+	if err := config.CheckPorts(rules, args.Topology.Devices); err != nil {
+		return rules, err
 	}
 	if rules.RulesPaths() && !rules.Strict {
 		p.warnNotStrict.Do(func() {

@@ -118,3 +118,15 @@ func (list Allowlist) matches(name string) bool {
 		return ok
 	})
 }
+
+// CheckPorts returns an error if a rule could not hold on a port of the devices.
+func CheckPorts(rules reach.Rules, devices []topology.Device) error {
+	for _, dev := range devices {
+		for _, port := range dev.Ports {
+			if err := rules.CheckPort(port.InfiniBand()); err != nil {
+				return fmt.Errorf("port %d of %s: %w", port.Number, dev.Name, err)
+			}
+		}
+	}
+	return nil
+}

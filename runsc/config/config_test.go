@@ -1,8 +1,10 @@
 package config
 
 import (
+	"fmt"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
@@ -70,4 +72,18 @@ func FuzzSettings(f *testing.F) {
 			require.False(t, limit.Bytes != 0 && limit.Percent != 0)
 		}
 	})
+}
+
+func TestAnnotationsNarrowTheRulesOfEachContainer(t *testing.T) {
+	conf, err := Flags{Devices: "all", Peers: "10.8.0.0/16"}.Parse()
+	require.NoError(t, err)
+	annotations := map[string]string{annotationPrefix + "peers": "10.8.1.0/24", annotationPrefix + "peers.loader": "10.8.2.0/24"}
+	for container, want := range map[string]string{"trainer": "[10.8.1.0/24]", "loader": "[10.8.2.0/24]"} {
+		rules, err := ContainerRules(conf.Rules, annotations, container)
+		require.NoError(t, err)
+		assert.Equal(t, want, fmt.Sprint(rules.Peers))
+	}
+	annotations[annotationPrefix+"peers.other"] = "10.9.0.0/24"
+	_, err = ContainerRules(conf.Rules, annotations, "trainer")
+	assert.ErrorContains(t, err, `peers.other": 10.9.0.0/24 is more than`)
 }

@@ -43,7 +43,11 @@ func TestNCCL(t *testing.T) {
 		underRunc := converse(t, rig.Config{Runtime: rig.Runc})
 		t.Log(underRunc)
 		require.Contains(t, underRunc[0], "IB "+l.server+":1 at /sys/devices/pci")
-		for name, config := range map[string]rig.Config{"systrap": {}, "kvm": {Platform: "kvm"}, "DEVX": {Flags: withDEVX}} {
+		strict := []string{"--rdmaproxy-strict", "--rdmaproxy-traffic-classes=0", "--rdmaproxy-service-levels=0", "--rdmaproxy-pkeys=0xffff"}
+		if l.server == roce {
+			strict = append(strict[:3], "--rdmaproxy-peers=10.79.0.0/24", "--rdmaproxy-sources=own")
+		}
+		for name, config := range map[string]rig.Config{"systrap": {}, "kvm": {Platform: "kvm"}, "DEVX": {Flags: withDEVX}, "strict": {Flags: strict}} {
 			t.Run(l.server+"/"+name, func(t *testing.T) { assert.Equal(t, underRunc, converse(t, config)) })
 		}
 	}

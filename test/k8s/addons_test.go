@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -18,6 +19,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	plugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/rdmaproxy/rdmaproxy/test/internal/node"
 	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
 )
 
@@ -30,8 +32,7 @@ const (
 	clusterDomain = "cluster.local"
 )
 
-// devicePlugin hands the same nodes to several containers, as the shared-device
-// plugin does for PCI devices.
+// devicePlugin hands out whatever nodes it is told to.
 type devicePlugin struct {
 	plugin.UnimplementedDevicePluginServer
 	nodes []*plugin.DeviceSpec
@@ -61,7 +62,19 @@ func (p *devicePlugin) Allocate(_ context.Context, request *plugin.AllocateReque
 	return &response, nil
 }
 
-// offer serves a device plugin, and waits until the node has its resource.
+// runSharedDevicePlugin starts the published plugin, as a process of the host.
+func (c *cluster) runSharedDevicePlugin(t *testing.T) {
+	config := filepath.Join(rig.TempDir(t), "config.json")
+	prefix, name, _ := strings.Cut(sharedResource, "/")
+	node.WriteJSON(t, config, object{"configList": []object{{
+		"resourcePrefix": prefix, "resourceName": name, "rdmaHcaMax": shares, "selectors": object{"ifNames": []string{"roce0"}},
+	}}})
+	// It wants umad nodes, and a list of PCI names that it would otherwise download.
+	rig.Host(t, "sh", "-ec", `modprobe ib_umad; mkdir -p /usr/share/hwdata; echo '15b3  Mellanox Technologies' >/usr/share/hwdata/pci.ids`)
+	c.spawn(t, "k8s-rdma-shared-dp --config-file="+config)
+}
+
+// offer serves a devicePlugin.
 // nodes maps paths in containers to the host's.
 func (c *cluster) offer(t *testing.T, resource string, nodes map[string]string) {
 	p := new(devicePlugin)

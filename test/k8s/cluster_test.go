@@ -26,14 +26,15 @@ import (
 )
 
 const (
-	nodeName  = "lab"
-	apiServer = "https://127.0.0.1:6443"
-	podsPath  = "/api/v1/namespaces/default/pods/"
+	nodeName       = "lab"
+	apiServer      = "https://127.0.0.1:6443"
+	serviceAddress = "10.96.0.1"
+	podsPath       = "/api/v1/namespaces/default/pods/"
 )
 
 type object = map[string]any
 
-// cluster is one node with no scheduler and no controllers.
+// cluster is one node with no scheduler, and with few controllers.
 type cluster struct {
 	kubeconfig, token string
 	client            *http.Client
@@ -49,12 +50,12 @@ func (c *cluster) spawn(t *testing.T, command string) {
 
 // startCluster turns off the background work that it can, as the CPUs are emulated.
 func startCluster(t *testing.T) *cluster {
-	node.Start(t, "pin", "huge_pages")
+	node.StartBare(t, node.WriteImage(t, "pin", "huge_pages"), filepath.Join(lab.PayloadDir, "rdmaproxy-image.tar"))
 	dir := rig.TempDir(t)
 	key, cert, tokens := filepath.Join(dir, "key.pem"), filepath.Join(dir, "cert.pem"), filepath.Join(dir, "tokens")
 	c := &cluster{kubeconfig: filepath.Join(dir, "kubeconfig"), token: rand.Text()}
 	rig.Host(t, "openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
-		"-subj", "/CN=lab", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert)
+		"-subj", "/CN=lab", "-addext", "subjectAltName=IP:127.0.0.1,IP:"+serviceAddress, "-keyout", key, "-out", cert)
 	pem, err := os.ReadFile(cert)
 	require.NoError(t, err)
 	roots := x509.NewCertPool()
@@ -72,16 +73,21 @@ func startCluster(t *testing.T) *cluster {
 	c.spawn(t, fmt.Sprintf(`kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=%s
 		--tls-cert-file=%s --tls-private-key-file=%s --token-auth-file=%s --service-cluster-ip-range=10.96.0.0/24
 		--service-account-issuer=lab --service-account-key-file=%[2]s --service-account-signing-key-file=%[3]s
-		--disable-admission-plugins=ServiceAccount,TaintNodesByCondition --kubelet-preferred-address-types=InternalIP
+		--authorization-mode=RBAC --allow-privileged --disable-admission-plugins=TaintNodesByCondition --kubelet-preferred-address-types=InternalIP
 		--watch-cache=false --feature-gates=SizeBasedListCostEstimate=false --enable-priority-and-fairness=false
 		--endpoint-reconciler-type=none --request-timeout=5m`,
 		rig.Address(), cert, key, tokens))
 	c.await(t, func() error { return c.call(http.MethodGet, "/api/v1/namespaces/default", nil, nil) })
 
+	// This does kube-proxy's job for the API server's own service.
+	rig.Host(t, "ip", "address", "add", serviceAddress+"/32", "dev", "lo")
+	c.daemons = append(c.daemons, rig.Spawn(t, exec.Command("socat", "TCP-LISTEN:443,fork,bind="+serviceAddress, "TCP:127.0.0.1:6443")))
+	c.spawn(t, fmt.Sprintf(`kube-controller-manager --kubeconfig=%s --root-ca-file=%s --leader-elect=false --secure-port=0
+		--controllers=daemonset,serviceaccount,root-ca-cert-publisher`, c.kubeconfig, cert))
 	kubelet := filepath.Join(dir, "kubelet.json")
 	node.WriteJSON(t, kubelet, object{
 		"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
-		"containerRuntimeEndpoint": node.Endpoint, "runtimeRequestTimeout": rig.Patience.String(), "cgroupDriver": "cgroupfs",
+		"containerRuntimeEndpoint": node.Endpoint, "runtimeRequestTimeout": rig.Patience.String(), "cgroupDriver": "systemd",
 		"authentication": object{"anonymous": object{"enabled": true}, "webhook": object{"enabled": false}},
 		"authorization":  object{"mode": "AlwaysAllow"},
 		"clusterDNS":     []string{rig.Address()}, "clusterDomain": clusterDomain, "makeIPTablesUtilChains": false,
@@ -142,10 +148,57 @@ func (c *cluster) kubectl(t *testing.T, args ...string) string {
 // schedule does the scheduler's job. The kubelet still checks that the pods fit.
 func (c *cluster) schedule(t *testing.T, pods ...string) {
 	for _, name := range pods {
-		require.NoError(t, c.call(http.MethodPost, podsPath+name+"/binding", object{
-			"metadata": object{"name": name}, "target": object{"kind": "Node", "name": nodeName},
-		}, nil))
+		require.NoError(t, c.bind(podsPath, name))
 	}
+}
+
+func (c *cluster) bind(pods, name string) error {
+	return c.call(http.MethodPost, pods+name+"/binding", object{
+		"metadata": object{"name": name}, "target": object{"kind": "Node", "name": nodeName},
+	}, nil)
+}
+
+// awaitInstaller schedules the DaemonSet's pod, and waits until one has done the action.
+func (c *cluster) awaitInstaller(t *testing.T, action string) {
+	const systemPods = "/api/v1/namespaces/kube-system/pods/"
+	c.await(t, func() error {
+		var pods struct {
+			Items []struct {
+				Metadata struct{ Name string }
+				Spec     struct {
+					NodeName       string
+					InitContainers []struct{ Env []struct{ Value string } }
+				}
+				Status struct {
+					Phase                 string
+					InitContainerStatuses []struct {
+						LastState struct{ Terminated struct{ Message string } }
+					}
+				}
+			}
+		}
+		err := c.call(http.MethodGet, systemPods, nil, &pods)
+		for _, pod := range pods.Items {
+			if pod.Spec.NodeName == "" {
+				err = c.bind(systemPods, pod.Metadata.Name)
+			}
+			for _, status := range pod.Status.InitContainerStatuses {
+				require.Empty(t, status.LastState.Terminated.Message)
+			}
+			if pod.Status.Phase == "Running" && pod.Spec.InitContainers[0].Env[0].Value == action {
+				return nil
+			}
+		}
+		return fmt.Errorf("the installer is not done: %+v (%w)", pods, err)
+	})
+}
+
+func (c *cluster) labels(t *testing.T) map[string]string {
+	var node struct {
+		Metadata struct{ Labels map[string]string }
+	}
+	require.NoError(t, c.call(http.MethodGet, "/api/v1/nodes/"+nodeName, nil, &node))
+	return node.Metadata.Labels
 }
 
 type podStatus struct {

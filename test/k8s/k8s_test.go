@@ -20,18 +20,20 @@ func TestKubernetes(t *testing.T) {
 	require.NoError(t, os.WriteFile("/proc/sys/vm/nr_hugepages", []byte("8"), 0o644))
 	c := startCluster(t)
 	c.serveDNS(t)
-	c.offer(t, sharedResource, node.Devices(rig.Nodes(t, rig.Device())...))
 	c.offer(t, brokenResource, map[string]string{"/dev/infiniband/uverbs31": "/dev/null"})
+	c.runSharedDevicePlugin(t)
 	c.awaitResources(t, sharedResource, brokenResource)
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log(c.kubectl(t, "describe", "pods"))
+			t.Log(c.kubectl(t, "describe", "pods", "--all-namespaces"), rig.Host(t, "tail", "/var/log/containerd.log"))
 		}
 	})
 
-	c.kubectl(t, "label", "node", nodeName, "gvisor-rdma=true")
+	c.kubectl(t, "label", "node", nodeName, "gvisor-rdma-install=true")
 	// Validation would have the API server compute its OpenAPI schema, which takes minutes here.
-	c.kubectl(t, "apply", "--validate=false", "-f", filepath.Join(node.Deploy, "runtimeclass.yaml"))
+	c.kubectl(t, "apply", "--validate=false", "-k", node.Deploy)
+	c.awaitInstaller(t, "install")
+	require.Equal(t, "true", c.labels(t)["gvisor-rdma"])
 	c.kubectl(t, "apply", "--validate=false", "-f", filepath.Join(node.Deploy, "examples/write-bw.yaml"), "-f", "testdata/pods.yaml")
 
 	t.Run("the example pods run ib_write_bw", func(t *testing.T) {
@@ -49,7 +51,7 @@ func TestKubernetes(t *testing.T) {
 		assert.GreaterOrEqual(t, rig.SentPackets(t, rig.Device())-before, uint64(1000*65536/4096))
 	})
 
-	c.schedule(t, "greedy", "broken", "hugepages")
+	c.schedule(t, "greedy", "broken", "hugepages", "shm")
 	t.Run("a pod that registers past its limit gets ENOMEM and lives", func(t *testing.T) {
 		status := c.awaitEnd(t, "greedy")
 		assert.Equal(t, "= ok\n= ENOMEM\n= ok\n= ok\n"+"= ok\n= ok\n= ok\n= ENOMEM\n", c.kubectl(t, "logs", "greedy"))
@@ -66,11 +68,26 @@ func TestKubernetes(t *testing.T) {
 		assert.Equal(t, `MAP_HUGETLB: mmap ok
 MAP_HUGETLB: register ok
 MAP_HUGETLB: written
-MFD_HUGETLB: EINVAL
+MFD_HUGETLB: ok
 volume: create ok
 volume: mmap ok
-volume: register EFAULT
+volume: register ok
 volume: written
 `, c.kubectl(t, "logs", "hugepages"))
+	})
+
+	t.Run("a memory-backed emptyDir registers up to its size limit", func(t *testing.T) {
+		c.awaitEnd(t, "shm")
+		assert.Regexp(t, `(?s)volume: register ok.*No space left.*\n8388608\n$`, c.kubectl(t, "logs", "shm"))
+	})
+
+	t.Run("all of it can be removed", func(t *testing.T) {
+		c.kubectl(t, "delete", "pods", "--all")
+		c.kubectl(t, "--namespace=kube-system", "set", "env", "daemonset/rdmaproxy", "ACTION=remove")
+		c.awaitInstaller(t, "remove")
+		c.kubectl(t, "delete", "--wait=false", "-k", node.Deploy)
+		assert.NotContains(t, c.labels(t), "gvisor-rdma")
+		assert.NotContains(t, node.MergedConfig(t, "/etc/containerd/config.toml"), "runsc")
+		assert.NoDirExists(t, "/opt/rdmaproxy")
 	})
 }

@@ -121,6 +121,29 @@ func TestDefaultRouteStays(t *testing.T) {
 	assert.Contains(t, c.Log(), "eth0 holds the default route")
 }
 
+// TestLesserDefaultRouteKeepsTheGIDs gives the device's interface a default route too.
+func TestLesserDefaultRouteKeepsTheGIDs(t *testing.T) {
+	rig.LabOnly(t)
+	rig.OnKernel(t, "7.3")
+	netNS, port := addPod(t)
+	change(t, `ip -n pod link add net1 type dummy; ip -n pod link set net1 up; ip -n pod addr add 10.81.0.2/24 dev net1
+		ip netns exec pod rdma link add own type rxe netdev net1`, "ip netns exec pod rdma link delete own")
+	for name, route := range map[string]string{
+		"advertised":  "-6 route %s default via fe80::1 dev net1 proto ra metric 1024",
+		"high metric": "route %s default via 10.81.0.1 dev net1 metric 1000",
+	} {
+		t.Run(name, func(t *testing.T) {
+			// Netstack takes the address and the routes of eth0.
+			onHost(t, "ip -n pod addr replace 10.80.0.2/24 dev eth0; ip -n pod route replace default via 10.80.0.1")
+			change(t, "ip -n pod "+fmt.Sprintf(route, "add"), "ip -n pod "+fmt.Sprintf(route, "delete"))
+			cfg := rig.Config{Network: "sandbox", NetNS: netNS, Devices: rig.Nodes(t, "own")}
+			out := rig.Run(t, cfg, "sh", "-ec", "netprobe connect 10.80.0.1 "+port+"; "+listGIDs("own"))
+			assert.Contains(t, out, "connected\n")
+			assert.Contains(t, out, gid(10, 81, 0, 2))
+		})
+	}
+}
+
 // TestExclusiveMode moves a device into the sandbox's namespace and renames it,
 // and gives its node another name in the container.
 func TestExclusiveMode(t *testing.T) {

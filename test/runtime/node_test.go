@@ -94,8 +94,8 @@ func TestSandboxesRaceForTheNodesBudget(t *testing.T) {
 	assert.NotZero(t, statsOf(t, last).Refusals["node"])
 	assert.Regexp(t, `refused: .*: node: `, last.Run(t, "cat", "/proc/driver/rdmaproxy"))
 	metrics := last.Control(t, "export-metrics", last.ID)
-	assert.Equal(t, budget, number(t, metrics, `^\S*rdmaproxy_node_pin_limit_bytes\S* (\S+)`))
-	assert.InDelta(t, budget, number(t, metrics, `^\S*rdmaproxy_node_pinned_bytes\S* (\S+)`), 4*mib)
+	assert.Equal(t, budget, number(t, metrics, `^\S*runsc_rdma_node_pin_limit_bytes\S* (\S+)`))
+	assert.InDelta(t, budget, number(t, metrics, `^\S*runsc_rdma_node_pinned_bytes\S* (\S+)`), 4*mib)
 
 	for _, pid := range stopped {
 		require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
@@ -165,9 +165,22 @@ func TestNodeAndTenantViews(t *testing.T) {
 
 func TestAStartThatFailsSaysWhy(t *testing.T) {
 	rig.OnKernel(t, kernel)
-	c := rig.New(t, rig.Config{}, "true")
-	create := c.Command("create", "--bundle", c.Bundle, "--pid-file", filepath.Join(c.Bundle, "pid"), c.ID)
-	require.NoError(t, create.Run())
-	rig.Host(t, "sh", "-ec", fmt.Sprintf("cd %s; echo 0 >memory.swap.max; echo 1M >memory.max", c.CgroupDir(t)))
-	assert.Contains(t, failure(t, c, "start", c.ID), "killed for lack of memory")
+	for name, diesDuringStart := range map[string]bool{"before the start": false, "during the start": true} {
+		t.Run(name, func(t *testing.T) {
+			c := rig.New(t, rig.Config{}, "true")
+			require.NoError(t, c.Command("create", "--bundle", c.Bundle, c.ID).Run())
+			starve := func() { rig.Host(t, "sh", "-ec", "cd "+c.CgroupDir(t)+"; echo 0 >memory.swap.max; echo 1M >memory.max") }
+			if !diesDuringStart {
+				starve()
+			}
+			rig.Host(t, "sh", "-c", "xargs -r kill -STOP <"+c.CgroupDir(t)+"/cgroup.procs; true")
+			start := rig.Spawn(t, c.Command("--debug", "start", c.ID))
+			if diesDuringStart {
+				rig.Eventually(t, func() error { return exec.Command("grep", "-q", "Connecting to sandbox", filepath.Join(c.Bundle, "log/start.txt")).Run() })
+				starve()
+			}
+			assert.NotZero(t, start.Wait(t))
+			assert.Contains(t, start.Output(), "killed for lack of memory")
+		})
+	}
 }

@@ -111,7 +111,7 @@ func TestRevokeAndDrainCommands(t *testing.T) {
 	c.Init.Expect(t, "^error")
 	assert.Contains(t, state(), "draining")
 	assert.Contains(t, c.Control(t, "rdma", "stats", c.ID), "draining")
-	assert.Regexp(t, `rdmaproxy_devices\{.*state="draining".*\} 1`, c.Control(t, "export-metrics", c.ID))
+	assert.Regexp(t, `runsc_rdma_devices\{.*state="draining".*\} 1`, c.Control(t, "export-metrics", c.ID))
 	drain = rig.Spawn(t, c.Command("rdma", "drain", "--all", "--timeout=10m"))
 	drain.Expect(t, "draining: 1 device files open")
 	ask(t, c.Init, "close", "ok")

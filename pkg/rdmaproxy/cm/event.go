@@ -101,6 +101,10 @@ func (c *Channel) receive(from *Channel) error {
 		if e.kind() == abi.EventAddrResolved && errors.Is(c.vet(abi.OpGetEvent, e.id), unix.ENODEV) {
 			return nil
 		}
+		if e.kind() == abi.EventDeviceRemoval {
+			// The host has closed the id, and now says so to a second listen.
+			e.id.listening = false
+		}
 		if e.kind() == abi.EventAddrResolved || e.kind() == abi.EventAddrError {
 			e.id.resolving--
 		}

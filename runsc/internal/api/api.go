@@ -22,6 +22,9 @@ const (
 	AddContainer = "RDMA.AddContainer"
 	// SendFiles takes Files, where one call cannot carry all of a Container's.
 	SendFiles = "RDMA.SendFiles"
+	// WatchDevices takes Files: for each of a container's devices, a file that cannot be
+	// read once the host is removing it. It follows an AddContainer that says KnowsRules.
+	WatchDevices = "RDMA.WatchDevices"
 	// UpdateContainer takes an Update.
 	UpdateContainer = "RDMA.UpdateContainer"
 	// GetStats takes a StatsQuery, and returns Stats.
@@ -45,7 +48,7 @@ type Node struct {
 // MaxFiles is how many files one call can carry.
 const MaxFiles = 128
 
-// Files holds some of the first files of the Container that comes next.
+// Files holds a part of a container's files.
 type Files struct {
 	urpc.FilePayload
 	ID string
@@ -64,6 +67,8 @@ type Container struct {
 
 	// Topology is nil if the container has no devices.
 	Topology *topology.Description
+	// Nodes holds the spec's entries for the RDMA nodes.
+	Nodes []specs.LinuxDevice
 	// Refused holds the nodes that the container has but may not open.
 	Refused []topology.CharDev
 

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/runsc/container"
 	"gvisor.dev/gvisor/runsc/specutils"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology/probe"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
@@ -41,6 +43,9 @@ func sendContainer(conf config.Config, c *container.Container) error {
 	if resources := c.Spec.Linux.Resources; resources != nil {
 		args.Resources = resources.Rdma
 	}
+	args.Nodes = slices.DeleteFunc(slices.Clone(c.Spec.Linux.Devices), func(dev specs.LinuxDevice) bool {
+		return !slices.ContainsFunc(nodes.proxied, func(n probe.Node) bool { return n.Path == dev.Path })
+	})
 	desc, sysfsDirs, err := probe.Collect(probe.Request{NetNS: fmt.Sprintf("/proc/%d/ns/net", c.Sandbox.Getpid()), Nodes: nodes.proxied})
 	if err != nil {
 		return err
@@ -69,8 +74,32 @@ func sendContainer(conf config.Config, c *container.Container) error {
 	if err := call(c.Sandbox, api.AddContainer, &args, &added); err != nil {
 		return err
 	}
-	if !added.KnowsRules && (rules.RulesPaths() || rules.Strict || rules.VerbRate != 0) {
+	if added.KnowsRules {
+		return watchDevices(c, desc.Devices)
+	}
+	if rules.RulesPaths() || rules.Strict || rules.VerbRate != 0 {
 		return errors.New("the sandbox is of a release that has no rules for peers and verbs; start the pod anew")
+	}
+	return nil
+}
+
+// watchDevices hands over an attribute of each uverbs node. It goes first when a device is
+// removed, while the device itself stays for as long as a file is open.
+func watchDevices(c *container.Container, devices []topology.Device) error {
+	batch := api.Files{ID: c.ID}
+	for i, dev := range devices {
+		file, err := os.Open(fmt.Sprintf("/sys/dev/char/%d:%d/dev", dev.Uverbs.Major, dev.Uverbs.Minor))
+		if err == nil {
+			if batch.Files = append(batch.Files, file); len(batch.Files) < api.MaxFiles && i < len(devices)-1 {
+				continue
+			}
+			err = call(c.Sandbox, api.WatchDevices, &batch, nil)
+		}
+		closeAll(batch.Files)
+		if err != nil {
+			return fmt.Errorf("watching %s: %w", dev.Name, err)
+		}
+		batch.Files, batch.Sent = nil, i+1
 	}
 	return nil
 }

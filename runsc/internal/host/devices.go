@@ -10,6 +10,7 @@ import (
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	_ "github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/all" // Registers the drivers.
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology/probe"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
@@ -76,6 +77,23 @@ func checkDevice(conf config.Config, dev *topology.Device) error {
 		return fmt.Errorf("RDMA device %s (%s): %w", dev.Name, dev.Uverbs.Path(), err)
 	}
 	return nil
+}
+
+// checkPorts refuses early a rule that cannot hold on one of the spec's devices. The Sentry
+// does so at the start, also for a device that only the sandbox's namespace will have.
+func checkPorts(conf config.Config, rules reach.Rules, spec *specs.Spec) error {
+	nodes, err := sortNodes(conf, spec)
+	if err != nil || !rules.RulesPaths() || len(nodes.proxied) == 0 {
+		return err
+	}
+	host, err := probe.Host()
+	if err != nil {
+		return err
+	}
+	host.Close()
+	return config.CheckPorts(rules, slices.DeleteFunc(host.Devices, func(dev topology.Device) bool {
+		return !slices.ContainsFunc(nodes.proxied, func(n probe.Node) bool { return n.Major == dev.Uverbs.Major && n.Minor == dev.Uverbs.Minor })
+	}))
 }
 
 // addHostDevices adds to spec each of the host's devices that a sandbox can have.

@@ -39,8 +39,11 @@ func (extension) BeforeCreate(runscConf *runsc.Config, spec *specs.Spec) error {
 	if _, err := config.ContainerPinLimit(spec.Annotations, specutils.ContainerName(spec)); err != nil {
 		return err
 	}
-	_, err = config.ContainerRules(conf.Rules, spec.Annotations, specutils.ContainerName(spec))
-	return err
+	rules, err := config.ContainerRules(conf.Rules, spec.Annotations, specutils.ContainerName(spec))
+	if err != nil {
+		return err
+	}
+	return checkPorts(conf, rules, spec)
 }
 
 func (extension) BeforeStart(runscConf *runsc.Config, c *container.Container) error {
@@ -64,6 +67,13 @@ func (extension) BeforeStart(runscConf *runsc.Config, c *container.Container) er
 		return fmt.Errorf("rdmaproxy: %w", err)
 	}
 	return nil
+}
+
+func (extension) ExplainExit(conf *runsc.Config, c *container.Container, err error) error {
+	if !conf.RDMAProxy || c.Sandbox == nil {
+		return err
+	}
+	return explainDeath(conf.LogFilename, c.Sandbox, err)
 }
 
 // AfterUpdate ignores --rdmaproxy, which `runsc update` need not be given.

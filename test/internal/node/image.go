@@ -38,7 +38,7 @@ func WriteImage(t *testing.T, clients ...string) string {
 	root := rig.TempDir(t)
 	rig.Host(t, "sh", "-ec", fmt.Sprintf(`cd %s; chmod 755 .; mkdir -m 1777 tmp; mkdir bin
 		cp /usr/bin/busybox %s bin
-		for applet in sh sleep ls cat mknod stat grep; do ln -s busybox bin/$applet; done
+		for applet in sh sleep ls cat mknod stat grep dd; do ln -s busybox bin/$applet; done
 		cp -L --parents -t . /etc/libibverbs.d/rxe.driver /etc/libibverbs.d/mlx5.driver /etc/libibverbs.d/efa.driver $(printf '%%s\n' %s | tr -d : | sort -u)`,
 		root, strings.Join(programs, " "), strings.Join(libraries, " ")))
 

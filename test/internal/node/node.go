@@ -54,6 +54,35 @@ func Version2(t *testing.T) bool {
 	return regexp.MustCompile(` v?2\.\d+\.`).MatchString(rig.Host(t, program, "--version"))
 }
 
+// MergedConfig asks containerd what it makes of a file and its imports.
+func MergedConfig(t *testing.T, path string) string {
+	return rig.Host(t, program, "--config", path, "config", "dump")
+}
+
+// StartBare has systemd run a containerd that knows only runc, with the given images.
+func StartBare(t *testing.T, archives ...string) {
+	writeTOML(t, "config.toml", table{"version": 2, "plugins": table{"io.containerd.grpc.v1.cri": table{
+		"sandbox_image": Image,
+		"cni":           table{"bin_dir": "/usr/lib/cni"},
+		"containerd": table{"runtimes": table{"runc": table{"runtime_type": "io.containerd.runc.v2", "options": table{"SystemdCgroup": true}}}},
+	}}})
+	addPodNetwork(t)
+	writeFile(t, "/etc/systemd/system/containerd.service", []byte(`[Unit]
+DefaultDependencies=no
+[Service]
+Type=notify
+ExecStart=/usr/bin/containerd --log-level=warn
+StandardOutput=append:/var/log/containerd.log
+Delegate=yes
+KillMode=process
+LimitNOFILE=1048576
+`))
+	rig.Host(t, "sh", "-ec", "systemctl daemon-reload; systemctl start containerd")
+	for _, archive := range archives {
+		rig.Host(t, "ctr", "--namespace=k8s.io", "images", "import", archive)
+	}
+}
+
 // Start starts containerd with the files of deploy/, and an image that holds clients.
 func Start(t *testing.T, clients ...string) *Node {
 	rig.LabOnly(t)
@@ -143,6 +172,10 @@ func configure(t *testing.T) {
 	runtimes[HostNetworkHandler] = second
 	writeTOML(t, "config.toml", config)
 
+	addPodNetwork(t)
+}
+
+func addPodNetwork(t *testing.T) {
 	WriteJSON(t, "/etc/cni/net.d/10-pods.conflist", table{
 		"cniVersion": "1.0.0", "name": "pods",
 		"plugins": []table{{

@@ -14,8 +14,8 @@ spec:
       image: localhost/perftest:latest
       imagePullPolicy: Never
       env:
-        - {name: RDMA_TEST_DEVICE, value: rxe0}
-        - {name: RDMA_TEST_GID, value: "1"}
+        - {name: RDMA_TEST_DEVICE, value: mlx5_0}
+        - {name: RDMA_TEST_GID, value: "3"}
       command:
         - sh
         - -ec
@@ -63,7 +63,7 @@ spec:
       image: localhost/perftest:latest
       imagePullPolicy: Never
       env:
-        - {name: RDMA_TEST_DEVICE, value: rxe0}
+        - {name: RDMA_TEST_DEVICE, value: mlx5_0}
       command: [huge_pages, /hugepages]
       volumeMounts:
         - {name: huge, mountPath: /hugepages}
@@ -71,4 +71,30 @@ spec:
         limits:
           memory: 256Mi
           hugepages-2Mi: 16Mi
+          rdma/hca: 1
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: shm
+spec:
+  runtimeClassName: gvisor-rdma
+  restartPolicy: Never
+  volumes:
+    - name: shm
+      emptyDir:
+        medium: Memory
+        sizeLimit: 8Mi
+  containers:
+    - name: shm
+      image: localhost/perftest:latest
+      imagePullPolicy: Never
+      env:
+        - {name: RDMA_TEST_DEVICE, value: mlx5_0}
+      command: [sh, -c, "huge_pages /dev/shm; dd if=/dev/zero of=/dev/shm/file bs=1M count=16; stat -c %s /dev/shm/file"]
+      volumeMounts:
+        - {name: shm, mountPath: /dev/shm}
+      resources:
+        limits:
+          memory: 256Mi
           rdma/hca: 1

@@ -122,7 +122,7 @@ static int modify_raw(struct ibv_qp *qp, unsigned form)
 		request.extension = (struct ib_uverbs_ex_cmd_hdr){(uintptr_t)&response};
 		return write(context->cmd_fd, &request, sizeof(request)) < 0 ? errno : 0;
 	}
-	struct ib_uverbs_cmd_hdr *header = (struct ib_uverbs_cmd_hdr *)base - 1;
+	struct ib_uverbs_cmd_hdr *header = (void *)((char *)&request + sizeof(request.extension));
 	*header = (struct ib_uverbs_cmd_hdr){command, (sizeof(*header) + size) / 4};
 	return write(context->cmd_fd, header, sizeof(*header) + size) < 0 ? errno : 0;
 }
@@ -207,6 +207,10 @@ static int send_forged(void)
 		struct { struct rxe_av av; int number; } *own = (void *)(ah + 1);
 		memset(own, 0, sizeof(*own));
 		own->av = (struct rxe_av){.port_num = 1, .network_type = RXE_NETWORK_TYPE_IPV4, .grh = {.sgid_index = source_index(), .hop_limit = 64}};
+		// Soft-RoCE loops back what is for its own MAC address, from which GID 0 is made.
+		union ibv_gid first;
+		CHECK(!ibv_query_gid(context, 1, 0, &first));
+		memcpy(own->av.dmac, (uint8_t[]){first.raw[8] ^ 2, first.raw[9], first.raw[10], first.raw[13], first.raw[14], first.raw[15]}, 6);
 		memcpy(own->av.grh.dgid.raw, &destination, 16);
 		socket_address(source, false, &own->av.sgid_addr._sockaddr_in6);
 		socket_address(destination, false, &own->av.dgid_addr._sockaddr_in6);
