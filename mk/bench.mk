@@ -1,5 +1,9 @@
 # Choose what to measure: make bench BENCH='bw/write --pairs 9' KERNEL=7.3
 BENCH ?= targets --max-time 12m
+# An emulated ConnectX, unless CARD names another or is empty, for Soft-RoCE.
+bench bench-profile: CARD = mlx5
+# What the card can send, in MB/s. With 0 it copies as fast as the host can.
+LINE_RATE ?= 0
 BENCH_OUT ?= _build/bench
 # Where the program itself goes.
 BENCH_DIR ?= bin
@@ -12,7 +16,7 @@ build-bench:
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags=-w -o "$(BENCH_DIR)/rdmaproxy-bench" ./tools/bench
 
 bench: build-core build-bench ## Compare sandboxes with runc in the lab (BENCH=measures and flags)
-	$(LAB) exec $(LAB_FLAGS) -memory 8192 -- rdmaproxy-bench run --out $(BENCH_OUT) $(BENCH)
+	$(LAB) exec $(LAB_FLAGS) -line-rate $(LINE_RATE) -memory 8192 -- rdmaproxy-bench run --out $(BENCH_OUT) $(BENCH)
 
 bench-profile: build-core build-bench ## Profile the Sentry in the lab during one measure (MEASURE=name)
 	@mkdir -p $(BENCH_OUT)

@@ -50,6 +50,9 @@ func (e kernelExtension) PinForGPU(t *kernel.Task, ar hostarch.AddrRange, access
 	return &kernel.GPUPin{Ranges: pinned.Ranges, Prefault: pinned.Prefault, Unpin: pinned.Release}, nil
 }
 
+// Tickless spares a program that only polls its queues a hundred wake-ups a second beside it.
+func (kernelExtension) Tickless() bool { return true }
+
 func (e kernelExtension) PreSave() error { return e.proxy.revokeToSave() }
 
 func (e kernelExtension) RestoreContext(ctx context.Context) context.Context {

@@ -26,7 +26,7 @@ var withDEVX = []string{"--rdmaproxy-devx"}
 type link struct{ server, client string }
 
 // start returns a container for each end.
-func (l link) start(t *testing.T, config rig.Config) (server, client *rig.Container) {
+func (l link) start(t testing.TB, config rig.Config) (server, client *rig.Container) {
 	t.Helper()
 	// The limit spares the log its warning that there is none.
 	config.MemoryLimit = 1024 * mib

@@ -6,6 +6,7 @@ import (
 	"debug/elf"
 	"fmt"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,7 +19,7 @@ import (
 const ncclLibrary = "/opt/lab/libnccl.so.2"
 
 // transportOffset finds the table of the InfiniBand transport, which NCCL does not export.
-func transportOffset(t *testing.T) string {
+func transportOffset(t testing.TB) string {
 	library, err := elf.Open(ncclLibrary)
 	require.NoError(t, err)
 	defer library.Close()
@@ -51,4 +52,38 @@ func TestNCCL(t *testing.T) {
 			t.Run(l.server+"/"+name, func(t *testing.T) { assert.Equal(t, underRunc, converse(t, config)) })
 		}
 	}
+}
+
+// BenchmarkNCCL reports the speed of 4 MiB messages in a sandbox, against runc's. The
+// least and the most of seven pairs bound the median with over 95% confidence.
+func BenchmarkNCCL(b *testing.B) {
+	const pairs = 7
+	argv := []string{"nccl", ncclLibrary, transportOffset(b)}
+	start := func(config rig.Config) func(count int) float64 {
+		config.Binds, config.Env = []string{ncclLibrary}, []string{"NCCL_SOCKET_IFNAME=lo"}
+		server, client := link{roce, otherRoCE}.start(b, config)
+		first, second := rig.Introduce(b, server.Exec(b, argv...), client.Exec(b, argv...))
+		_, _ = first.Answer(b), second.Answer(b)
+		return func(count int) float64 {
+			first.Send(b, fmt.Sprint(count))
+			seconds, err := strconv.ParseFloat(second.Ask(b, count), 64)
+			require.NoError(b, err)
+			first.Answer(b)
+			return seconds
+		}
+	}
+	underRunc := start(rig.Config{Runtime: rig.Runc})
+	count := int(2 / (underRunc(10) / 10))
+	for _, platform := range rig.Platforms() {
+		inSandbox := start(rig.Config{Platform: platform})
+		var ratios []float64
+		for range pairs {
+			ratios = append(ratios, underRunc(count)/inSandbox(count))
+		}
+		slices.Sort(ratios)
+		for name, ratio := range map[string]float64{"least": ratios[0], "median": ratios[pairs/2], "most": ratios[pairs-1]} {
+			b.ReportMetric(ratio, platform+"-"+name)
+		}
+	}
+	b.ReportMetric(float64(count*4<<20)/underRunc(count)/1e6, "runc-MB/s")
 }

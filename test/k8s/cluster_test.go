@@ -77,7 +77,7 @@ func startCluster(t *testing.T) *cluster {
 		--watch-cache=false --feature-gates=SizeBasedListCostEstimate=false --enable-priority-and-fairness=false
 		--endpoint-reconciler-type=none --request-timeout=5m`,
 		rig.Address(), cert, key, tokens))
-	c.await(t, func() error { return c.call(http.MethodGet, "/api/v1/namespaces/default", nil, nil) })
+	c.await(t, func() error { return c.call(http.MethodGet, "/readyz", nil, nil) })
 
 	// This does kube-proxy's job for the API server's own service.
 	rig.Host(t, "ip", "address", "add", serviceAddress+"/32", "dev", "lo")

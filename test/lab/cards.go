@@ -48,7 +48,7 @@ func checkCards(job Job) error {
 func cardSocket(dir string, i int) string { return filepath.Join(dir, fmt.Sprint("card", i)) }
 
 // startCards plays each card from when QEMU connects until it hangs up.
-func (im *Image) startCards(dir string, kinds []card.Kind) (*cardBay, error) {
+func (im *Image) startCards(dir string, kinds []card.Kind, lineRate float64) (*cardBay, error) {
 	bay := &cardBay{dir: dir}
 	if len(kinds) == 0 {
 		return bay, nil
@@ -57,6 +57,7 @@ func (im *Image) startCards(dir string, kinds []card.Kind) (*cardBay, error) {
 	if err != nil {
 		return nil, err
 	}
+	fabric.SetLineRate(lineRate * 1e6)
 	for i, kind := range kinds {
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: cardSocket(dir, i)})
 		if err != nil {

@@ -44,6 +44,8 @@ type Job struct {
 	// IOMMU confines the cards to what their drivers map, and lets them see a
 	// page being unmapped too early. It makes registration slow.
 	IOMMU bool
+	// LineRate, unless it is zero, is the MB/s that each ConnectX can send.
+	LineRate float64
 	// Systemd makes systemd the first process, with no service started.
 	Systemd bool
 	// Script is run by bash, as root.
@@ -141,7 +143,7 @@ func (im *Image) boot(ctx context.Context, job Job, accel string) (int, error) {
 	})
 	defer watchdog.Stop()
 
-	cards, err := im.startCards(dir, job.Cards)
+	cards, err := im.startCards(dir, job.Cards, job.LineRate)
 	if err != nil {
 		return 0, err
 	}

@@ -52,6 +52,9 @@ func NewFabric(firmware string) (*Fabric, error) {
 	return &Fabric{headers: headers}, nil
 }
 
+// SetLineRate limits each ConnectX to some bytes a second. It comes before any Add.
+func (f *Fabric) SetLineRate(rate float64) { f.mlx5.LineRate = rate }
+
 // Add returns a function that plays a new card until QEMU hangs up.
 func (f *Fabric) Add(kind Kind, witness Witness) func(*net.UnixConn) error {
 	f.mu.Lock()

@@ -45,12 +45,12 @@ struct end {
 	void *connection, *data, *region;
 };
 
-static void transfer(struct end out, struct end in, size_t size, unsigned seed)
+// With a pause of 0 it spins, as NCCL's proxy thread does.
+static void swap(struct end out, struct end in, size_t size, unsigned pause)
 {
 	void *sending = NULL, *receiving = NULL, *no_event = NULL;
 	int sent = 0, received = 0, tag = 0, length;
 
-	fill(out.data, size, seed);
 	while (!sent || !received) {
 		if (!receiving)
 			CHECK_NCCL(net->irecv(in.connection, 1, &in.data, &size, &tag, &in.region, &no_event, &receiving));
@@ -60,9 +60,28 @@ static void transfer(struct end out, struct end in, size_t size, unsigned seed)
 			CHECK_NCCL(net->isend(out.connection, out.data, size, tag, out.region, NULL, &sending));
 		else if (!sent)
 			CHECK_NCCL(net->test(sending, &sent, &length));
-		usleep(200);
+		if (pause)
+			usleep(pause);
 	}
+}
+
+static void transfer(struct end out, struct end in, size_t size, unsigned seed)
+{
+	fill(out.data, size, seed);
+	swap(out, in, size, 200);
 	CHECK_PATTERN(in.data, size, seed);
+}
+
+// Swaps 4 MiB count times, and returns the seconds that this took.
+static double time_swaps(struct end out, struct end in, int count)
+{
+	struct timespec start, end;
+	swap(out, in, 4 * MIB, 0);
+	clock_gettime(CLOCK_MONOTONIC, &start);
+	while (count--)
+		swap(out, in, 4 * MIB, 0);
+	clock_gettime(CLOCK_MONOTONIC, &end);
+	return end.tv_sec - start.tv_sec + (end.tv_nsec - start.tv_nsec) / 1e9;
 }
 
 static void print_devices(void)
@@ -109,8 +128,8 @@ int main(int argc, char **argv)
 		transfer(out, in, sizes[i], i);
 	puts("= ok");
 	print_devices();
-	while (getchar() != EOF)
-		continue;
+	for (int count; scanf("%d", &count) == 1;)
+		printf("= %f\n", time_swaps(out, in, count));
 	CHECK_NCCL(net->dereg_mr(out.connection, out.region));
 	CHECK_NCCL(net->dereg_mr(in.connection, in.region));
 	CHECK_NCCL(net->close_send(out.connection));

@@ -21,6 +21,7 @@ type machine struct {
 	copies, shares, env  []string
 	cards                []card.Kind
 	iommu, systemd       bool
+	lineRate             float64
 }
 
 func (m *machine) setFlags(f *flag.FlagSet, kernel string) {
@@ -33,6 +34,7 @@ func (m *machine) setFlags(f *flag.FlagSet, kernel string) {
 		return nil
 	})
 	f.BoolVar(&m.iommu, "iommu", false, "put the cards behind an IOMMU, so that they also see pages being unmapped")
+	f.Float64Var(&m.lineRate, "line-rate", 0, "`MB/s` that each ConnectX can send (default: as fast as the host copies)")
 	f.BoolVar(&m.systemd, "systemd", false, "make systemd the first process")
 	f.StringVar(&m.bin, "bin", "", "`directory` that becomes "+lab.PayloadDir+"/bin (default: the checkout's bin)")
 	f.StringVar(&m.console, "console", "", "`file` that keeps the guest's console")
@@ -62,7 +64,7 @@ func (m *machine) job(ctx context.Context, script string) (lab.Job, error) {
 	}
 	job := lab.Job{
 		Kernel: m.kernel, Cards: m.cards, IOMMU: m.iommu, Systemd: m.systemd, CPUs: m.cpus, MemoryMiB: m.memory,
-		Console: m.console, Script: prologue + script, Files: map[string]string{}, Shares: []string{root}, Output: os.Stdout,
+		LineRate: m.lineRate, Console: m.console, Script: prologue + script, Files: map[string]string{}, Shares: []string{root}, Output: os.Stdout,
 	}
 	if m.bin != "" {
 		job.Files["bin"] = m.bin

@@ -40,6 +40,10 @@ type Reply struct {
 	// CPU is what the container has used since it started.
 	CPU         time.Duration
 	SentryBytes int64
+	// For probe.OpPoll, Beside is the CPU time of all other threads in Elapsed, and
+	// Switches how often the polling one lost its CPU.
+	Beside   time.Duration
+	Switches int64
 }
 
 // Container is a running probe. After an error, only Close may be called.
@@ -119,6 +123,9 @@ func (c *localContainer) start(ctx context.Context, device string, memoryLimit i
 
 // Call implements Container.
 func (c *localContainer) Call(ctx context.Context, req probe.Request) (Reply, error) {
+	if req.Op == probe.OpPoll {
+		return c.watchPoller(ctx, req.Duration)
+	}
 	var reply Reply
 	if err := c.process.exchange(ctx, req, &reply.Response); err != nil {
 		return Reply{}, err

@@ -27,6 +27,8 @@ const (
 	OpRegister  Op = "register"   // time memory registration
 	OpRelease   Op = "release"    // free the buffers that OpRegister kept
 	OpConnectQP Op = "connect-qp" // time connecting two RC queue pairs with verbs
+	OpManyQPs   Op = "many-qps"   // time creating and connecting Pairs queue pairs on each thread
+	OpPoll      Op = "poll"       // for the host alone: watch a thread that makes no system call
 	OpConnectCM Op = "connect-cm" // time connecting through rdma_cm
 )
 
@@ -48,6 +50,7 @@ type Request struct {
 	Duration time.Duration
 	Port     Port
 	Buffers  Buffers
+	Pairs    int
 	Argv     []string
 	// TCPPort is where the server of OpStart or OpConnectCM listens.
 	TCPPort int
@@ -107,7 +110,7 @@ func (p *probe) handle(req Request) (Response, error) {
 		return Response{}, p.release()
 	case OpSyscall:
 		return timeSyscall(req.Duration)
-	case OpVerb, OpRegister, OpConnectQP, OpConnectCM:
+	case OpVerb, OpRegister, OpConnectQP, OpManyQPs, OpConnectCM:
 		return p.handleRDMA(req)
 	}
 	return Response{}, fmt.Errorf("unknown operation %q", req.Op)
@@ -129,6 +132,8 @@ func (p *probe) handleRDMA(req Request) (Response, error) {
 		return resp, err
 	case OpConnectQP:
 		return repeat(req.Duration, 1, func() (time.Duration, error) { return p.device.connectQPs(req.Port) })
+	case OpManyQPs:
+		return repeat(req.Duration, 1, func() (time.Duration, error) { return p.device.manyQPs(req.Port, req.Buffers.Threads, req.Pairs) })
 	case OpConnectCM:
 		return timeCM(req)
 	default:

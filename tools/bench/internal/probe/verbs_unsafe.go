@@ -1,8 +1,11 @@
 package probe
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -175,6 +178,33 @@ func (d *device) connectQPs(port Port) (elapsed time.Duration, err error) {
 		}
 	}
 	return time.Since(start), nil
+}
+
+// manyQPs times threads that each make queue pairs, and connect every one to itself.
+func (d *device) manyQPs(port Port, threads, each int) (elapsed time.Duration, err error) {
+	cq, err := d.createCQ.pointer(d.context, 4*queueDepth, 0, 0, 0)
+	if err != nil {
+		return 0, err
+	}
+	qps, errs := make([][]uintptr, threads), make([]error, threads)
+	var working sync.WaitGroup
+	start := time.Now()
+	for i := range threads {
+		working.Go(func() {
+			for len(qps[i]) < each && errs[i] == nil {
+				var qp uintptr
+				if qp, errs[i] = d.createQP.pointer(d.pd, uintptr(unsafe.Pointer(rcInitAttr(cq)))); errs[i] == nil {
+					qps[i], errs[i] = append(qps[i], qp), d.connect(qp, foreign[qpHead](qp).number, port)
+				}
+			}
+		})
+	}
+	working.Wait()
+	elapsed = time.Since(start)
+	for _, qp := range slices.Concat(qps...) {
+		errs = append(errs, d.destroyQP.status(qp))
+	}
+	return elapsed, cmp.Or(append(errs, d.destroyCQ.status(cq))...)
 }
 
 func (d *device) connect(qp uintptr, peer uint32, port Port) error {

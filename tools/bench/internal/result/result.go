@@ -77,6 +77,8 @@ type Sample struct {
 	CPUSeconds float64 `json:"cpu_seconds,omitempty"`
 	// SentryBytes is the Sentry's own resident memory after the sample.
 	SentryBytes int64 `json:"sentry_bytes,omitempty"`
+	// Interruptions is how often in a second the thread of the measure poll lost its CPU.
+	Interruptions float64 `json:"interruptions,omitempty"`
 	// Error says why the run failed. A failed run has no value.
 	Error string `json:"error,omitempty"`
 }

@@ -27,6 +27,12 @@ type Measure struct {
 	// the start of a container.
 	op      probe.Op
 	buffers probe.Buffers
+	// pages is the third part of a registration's name.
+	pages string
+	// pairs is how many queue pairs each of buffers.Threads connects.
+	pairs int
+	// tail asks for the 99.9th percentile of a latency.
+	tail bool
 	// tool and size describe a perftest run.
 	tool string
 	size int
@@ -37,6 +43,7 @@ const (
 	syscallName = "syscall"
 	verbName    = "verb"
 	startName   = "start"
+	pollName    = "poll"
 )
 
 var plainOps = map[string]probe.Op{
@@ -45,16 +52,28 @@ var plainOps = map[string]probe.Op{
 	"connect/qp": probe.OpConnectQP,
 	"connect/cm": probe.OpConnectCM,
 	startName:    "",
+	pollName:     probe.OpPoll,
 }
 
-var perftestUnits = map[string]string{"bw": result.BytesPerSecond, "rate": result.MessagesPerSecond, "lat": result.Seconds}
+var perftestUnits = map[string]string{"bw": result.BytesPerSecond, "rate": result.MessagesPerSecond, "lat": result.Seconds, "tail": result.Seconds}
+
+// The kinds of memory to register.
+const (
+	hugePages  = "huge"
+	smallPages = "small"
+	// mixedPages are small under runc, and what gVisor gives by default in a sandbox.
+	mixedPages = "mixed"
+	// limitedPages are huge, in a container with a memory limit.
+	limitedPages = "limited"
+)
 
 // Catalog returns the names of the standard measures, cheapest first. Parse
 // accepts other sizes and thread counts too.
 func Catalog() []string {
 	names := slices.Sorted(maps.Keys(plainOps))
+	names = append(names, "queues/1t/1000", "queues/8t/1000", "reg/touched/mixed/1t/512MiB", "reg/touched/limited/1t/512MiB")
 	for _, state := range []probe.State{probe.Touched, probe.Fresh, probe.Untouched} {
-		for _, pages := range []string{"huge", "small"} {
+		for _, pages := range []string{hugePages, smallPages} {
 			for _, size := range []string{"4KiB", "2MiB", "64MiB", "512MiB", "2GiB"} {
 				names = append(names, fmt.Sprintf("reg/%s/%s/1t/%s", state, pages, size))
 			}
@@ -65,6 +84,7 @@ func Catalog() []string {
 	}
 	for _, family := range []struct{ kind, sizes string }{
 		{"lat", "2B 64B 4KiB 64KiB 1MiB 8MiB"},
+		{"tail", "64B"},
 		{"rate", "2B 64B 512B"},
 		{"bw", "2B 64B 4KiB 64KiB 1MiB 8MiB"},
 	} {
@@ -89,20 +109,33 @@ func Parse(name string) (Measure, error) {
 	switch {
 	case len(parts) == 3 && perftestUnits[parts[0]] != "" && slices.Contains([]string{"write", "read", "send"}, parts[1]):
 		m.op, m.Unit, m.size = probe.OpRun, perftestUnits[parts[0]], size
-		m.tool = "ib_" + parts[1] + "_" + strings.Replace(parts[0], "rate", "bw", 1)
+		m.tool, m.tail = "ib_"+parts[1]+"_"+strings.NewReplacer("rate", "bw", "tail", "lat").Replace(parts[0]), parts[0] == "tail"
 		return m, sizeErr
+	case len(parts) == 3 && parts[0] == "queues":
+		count, _ := strconv.Atoi(parts[2])
+		if threads := parseThreads(parts[1]); threads > 0 && count >= threads && count <= mib {
+			m.op, m.buffers.Threads, m.pairs = probe.OpManyQPs, threads, count/threads
+			return m, nil
+		}
 	case len(parts) == 5 && parts[0] == "reg":
-		state := probe.State(parts[1])
-		count, hasSuffix := strings.CutSuffix(parts[3], "t")
-		threads, _ := strconv.Atoi(count)
+		state, threads := probe.State(parts[1]), parseThreads(parts[3])
 		if slices.Contains([]probe.State{probe.Touched, probe.Fresh, probe.Untouched}, state) &&
-			(parts[2] == "huge" || parts[2] == "small") && hasSuffix && threads >= 1 && threads <= 1024 {
-			m.op = probe.OpRegister
-			m.buffers = probe.Buffers{Size: size, Threads: threads, State: state, SmallPages: parts[2] == "small"}
+			slices.Contains([]string{hugePages, smallPages, mixedPages, limitedPages}, parts[2]) && threads > 0 {
+			m.op, m.pages = probe.OpRegister, parts[2]
+			m.buffers = probe.Buffers{Size: size, Threads: threads, State: state, SmallPages: m.pages == smallPages || m.pages == mixedPages}
 			return m, sizeErr
 		}
 	}
 	return Measure{}, fmt.Errorf("no measure is called %q; `rdmaproxy-bench list` shows the names", name)
+}
+
+// parseThreads reads a count such as 4t, or returns 0.
+func parseThreads(s string) int {
+	count, hasSuffix := strings.CutSuffix(s, "t")
+	if threads, _ := strconv.Atoi(count); hasSuffix && threads <= 1024 {
+		return max(threads, 0)
+	}
+	return 0
 }
 
 // ParseSize reads a size such as 64B or 4KiB.

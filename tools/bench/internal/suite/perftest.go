@@ -14,6 +14,8 @@ import (
 const (
 	minIterations = 5
 	maxIterations = 20_000_000
+	// minTailIterations leaves five beyond the 99.9th percentile.
+	minTailIterations = 5000
 )
 
 // perftestArgv is the command of one end; the client adds the server's address.
@@ -35,12 +37,12 @@ func (m Measure) perftestArgv(port probe.Port, tcpPort, iterations int, extra []
 // parsePerftest reads the measure's value from the row under perftest's header.
 func (m Measure) parsePerftest(output string) (float64, error) {
 	// Both tables start with the size and the iterations.
-	const bandwidthColumn, rateColumn, typicalLatencyColumn = 3, 4, 4
+	const bandwidthColumn, rateColumn, typicalLatencyColumn, tailColumn = 3, 4, 4, 8
 	_, table, _ := strings.Cut(output, "#bytes")
 	header, rows, _ := strings.Cut(table, "\n")
 	for line := range strings.Lines(rows) {
 		f := strings.Fields(line)
-		if len(f) <= rateColumn || f[0] != strconv.Itoa(m.size) {
+		if len(f) <= rateColumn || m.tail && len(f) <= tailColumn || f[0] != strconv.Itoa(m.size) {
 			continue
 		}
 		column := func(i int) float64 {
@@ -48,6 +50,9 @@ func (m Measure) parsePerftest(output string) (float64, error) {
 			return v
 		}
 		value := column(typicalLatencyColumn) / 1e6
+		if m.tail {
+			value = column(tailColumn) / 1e6
+		}
 		if m.Unit != result.Seconds {
 			// Bandwidth has two decimals and the rate six. Take the one that
 			// keeps more digits.
@@ -56,6 +61,10 @@ func (m Measure) parsePerftest(output string) (float64, error) {
 				bandwidthUnit = 1e9 / 8
 			}
 			value = column(rateColumn) * 1e6
+			// Only a trickle of tiny messages rounds to zero.
+			if column(bandwidthColumn) == 0 && (m.size >= kib || value*float64(m.size) >= bandwidthUnit/100) {
+				return 0, fmt.Errorf("%s printed a bandwidth of zero:\n%s", m.tool, strings.TrimSpace(output))
+			}
 			if column(bandwidthColumn)*100 > value {
 				value = column(bandwidthColumn) * bandwidthUnit / float64(m.size)
 			}

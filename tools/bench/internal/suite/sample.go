@@ -54,8 +54,11 @@ type tracked struct {
 }
 
 func (s *Sampler) slot(m Measure, runtime string, server bool) slot {
-	sandbox := runtime != result.Baseline
-	return slot{container.Options{Runtime: runtime, SmallPages: sandbox && m.buffers.SmallPages, Profiling: s.profiling}, server}
+	options := container.Options{Runtime: runtime, SmallPages: runtime != result.Baseline && m.pages == smallPages, Profiling: s.profiling}
+	if m.pages == limitedPages {
+		options.MemoryLimit = 2*int64(m.buffers.Size)*int64(m.buffers.Threads) + 256*mib
+	}
+	return slot{options, server}
 }
 
 func (s *Sampler) container(ctx context.Context, at slot) (*tracked, error) {
@@ -154,7 +157,11 @@ func (s *Sampler) iterations(m Measure, runtime string) int {
 	if pace == 0 || own < pace/3 {
 		pace = own
 	}
-	return int(min(max(pace*s.SampleTime.Seconds(), minIterations), maxIterations))
+	least := float64(minIterations)
+	if m.tail {
+		least = minTailIterations
+	}
+	return int(min(max(pace*s.SampleTime.Seconds(), least), maxIterations))
 }
 
 // Sample takes one sample. A failure removes the runtime's containers, so that
@@ -165,6 +172,8 @@ func (s *Sampler) Sample(ctx context.Context, m Measure, runtime string) (sample
 	switch m.op {
 	case "":
 		err = s.timeStart(ctx, runtime, &sample)
+	case probe.OpPoll:
+		err = s.watchPoller(ctx, m, runtime, &sample)
 	case probe.OpRun:
 		err = s.runPerftest(ctx, m, runtime, &sample)
 	default:
@@ -195,8 +204,16 @@ func (s *Sampler) timeStart(ctx context.Context, runtime string, sample *result.
 	return errors.Join(err, c.Close())
 }
 
+// watchPoller gives the container's CPU time for each second of a thread that only polls.
+func (s *Sampler) watchPoller(ctx context.Context, m Measure, runtime string, sample *result.Sample) error {
+	reply, err := s.call(ctx, s.slot(m, runtime, false), probe.Request{Op: m.op, Duration: s.SampleTime}, sample)
+	sample.Value, sample.Iterations = 1+reply.Beside.Seconds()/reply.Elapsed.Seconds(), 1
+	sample.Interruptions = float64(reply.Switches) / reply.Elapsed.Seconds()
+	return err
+}
+
 func (s *Sampler) runProbe(ctx context.Context, m Measure, runtime string, sample *result.Sample) error {
-	req := probe.Request{Op: m.op, Duration: s.SampleTime, Port: s.Client.Port, Buffers: m.buffers, TCPPort: s.TCPPort}
+	req := probe.Request{Op: m.op, Duration: s.SampleTime, Port: s.Client.Port, Buffers: m.buffers, Pairs: m.pairs, TCPPort: s.TCPPort}
 	// Touching a buffer takes far longer than registering it, so each runtime
 	// keeps its own between samples if there is room.
 	need, have := int64(m.buffers.Size)*int64(m.buffers.Threads), s.Client.AvailableBytes

@@ -35,10 +35,10 @@ func TestSelect(t *testing.T) {
 	assert.Equal(t, []string{"connect/cm", "connect/qp"}, selected(t, "connect/"))
 	assert.Equal(t, []string{"reg/fresh/small/3t/7MiB"}, selected(t, "reg/fresh/small/3t/7MiB"))
 	targets := selected(t, "targets")
-	assert.Len(t, targets, len(Targets))
-	assert.Subset(t, targets, []string{"reg/touched/huge/1t/4KiB+verb", "rate/write/64B+syscall"})
-	assert.Len(t, selected(t, "all"), len(Catalog())-2)
-	for _, bad := range []string{"", "/", "b", "[", "bw/write/64k", "bw/write/0B", "bw/atomic/8B", "reg/touched/huge/0t/4KiB", "reg/touched/huge/1t/9999999GiB"} {
+	assert.Len(t, targets, len(Targets)-1)
+	assert.Subset(t, targets, []string{"reg/touched/huge/1t/4KiB+verb+reg/touched/huge/1t/64MiB", "poll", "queues/8t/1000"})
+	assert.Len(t, selected(t, "all"), len(Catalog())-3)
+	for _, bad := range []string{"", "/", "b", "[", "bw/write/64k", "bw/write/0B", "bw/atomic/8B", "queues/8t/4", "reg/touched/huge/0t/4KiB", "reg/touched/huge/1t/9999999GiB"} {
 		_, err := Select([]string{bad})
 		assert.Error(t, err, bad)
 	}
@@ -68,6 +68,7 @@ func TestPerftestOutput(t *testing.T) {
 		{"bw/write/2B", bandwidth + "Conflicting CPU frequency values detected: 1 != 2\n 2 5000 0.00 0.00 0.001500\n", 3000},
 		{"rate/write/64B", bandwidth + " 64 5000 0.00 2.08 0.034012\n", 34012},
 		{"lat/write/2B", latency + " 2       50          159.93         4041.41      1033.51  \t       1231.32     \t996.37\n", 1033.51e-6},
+		{"tail/write/2B", latency + " 2 5000 1.5 90.0 2.0 2.1 0.3 4.0 60.5\n", 60.5e-6},
 	} {
 		got, err := mustParse(t, c.name).parsePerftest(c.output)
 		require.NoError(t, err)
@@ -76,6 +77,10 @@ func TestPerftestOutput(t *testing.T) {
 	for _, output := range []string{"", bandwidth, bandwidth + " 64 5 0.00 0.00 0.000000\n", bandwidth + " 64 5 0.00 inf inf\n", bandwidth + " 64 5 0.00 nan nan\n"} {
 		_, err := mustParse(t, "rate/write/64B").parsePerftest(output)
 		assert.ErrorContains(t, err, "printed no result")
+	}
+	for _, rate := range []string{"0.000000", "0.000001", "0.000218"} {
+		_, err := mustParse(t, "bw/write/64KiB").parsePerftest(bandwidth + " 65536 50 0.00 0.00 " + rate + "\n")
+		assert.ErrorContains(t, err, "printed a bandwidth of zero")
 	}
 }
 
@@ -190,7 +195,7 @@ func TestTargets(t *testing.T) {
 	}
 	add("reg/touched/huge/1t/4KiB", 1, 30)
 	add("verb", 1, 10)
-	add("reg/touched/huge/1t/64MiB", 1, 3)
+	add("reg/touched/huge/1t/64MiB", 10, 120)
 	// A message costs 25 µs and a system call 75 µs more, so 10,000 a second is the limit.
 	add("rate/write/64B", 40000, 7000)
 	add("syscall", 1e-6, 76e-6)
@@ -202,6 +207,6 @@ func TestTargets(t *testing.T) {
 	for _, o := range Outcomes(r) {
 		ratios, verdicts = append(ratios, o.Ratio.Median), append(verdicts, o.Verdict())
 	}
-	assert.InDeltaSlice(t, []float64{1.5, 3, 0.7, 1, 0.98}, ratios, 1e-9)
-	assert.Equal(t, []string{"met", "missed", "missed", "too noisy to tell", "met"}, verdicts)
+	assert.InDeltaSlice(t, []float64{1.5, 3, 0.175, 1, 0.98, 0.7}, ratios, 1e-9)
+	assert.Equal(t, []string{"met", "missed", "missed", "too noisy to tell", "met", "missed"}, verdicts)
 }

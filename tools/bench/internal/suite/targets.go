@@ -2,6 +2,8 @@ package suite
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/rdmaproxy/rdmaproxy/tools/bench/internal/result"
 )
@@ -30,19 +32,33 @@ var Targets = []Target{
 		Against: "two plain verbs in the sandbox", second: verbName,
 		divisor: func(_, verb pair) float64 { return 2 * verb.sandbox },
 	},
-	{Title: "Register and deregister 64 MiB, touched", Measure: "reg/touched/huge/1t/64MiB", Limit: 2, Against: result.Baseline},
-	{Title: "Register and deregister 512 MiB, touched", Measure: "reg/touched/huge/1t/512MiB", Limit: 1.3, Against: result.Baseline},
-	{Title: "Register and deregister 512 MiB, small pages", Measure: "reg/touched/small/1t/512MiB", Limit: 2, Against: result.Baseline},
-	{Title: "Register 512 MiB, untouched", Measure: "reg/untouched/huge/1t/512MiB", Limit: 1, Against: result.Baseline},
 	{
-		Title: "64 B message rate", Measure: "rate/write/64B", Limit: 0.8,
-		Against: "the system call limit", second: syscallName,
-		// The rate if a message cost what it does under runc, with one of
-		// gVisor's system calls in place of the host's.
-		divisor: func(rate, call pair) float64 { return 1 / (1/rate.baseline + max(call.sandbox-call.baseline, 0)) },
+		Title: "Register and deregister 64 MiB, touched", Measure: "reg/touched/huge/1t/64MiB", Limit: 1,
+		Against: "runc and three plain verbs", second: verbName,
+		divisor: func(reg, verb pair) float64 { return reg.baseline + 3*verb.sandbox },
 	},
-	{Title: "ib_write_bw, 1 MiB", Measure: "bw/write/1MiB", Limit: 0.97, Against: result.Baseline},
-	{Title: "ib_write_bw, 64 KiB", Measure: "bw/write/64KiB", Limit: 0.97, Against: result.Baseline},
+	{Title: "Register and deregister 512 MiB, touched", Measure: "reg/touched/huge/1t/512MiB", Limit: 1.1, Against: result.Baseline},
+	{Title: "The same under a memory limit", Measure: "reg/touched/limited/1t/512MiB", Limit: 1.1, Against: result.Baseline},
+	{Title: "The same, with small pages under runc", Measure: "reg/touched/mixed/1t/512MiB", Limit: 0.5, Against: result.Baseline},
+	{Title: "Register 512 MiB, untouched", Measure: "reg/untouched/huge/1t/512MiB", Limit: 0.6, Against: result.Baseline},
+	{Title: "Connect 1,000 queue pairs, 1 thread", Measure: "queues/1t/1000", Limit: 1.5, Against: result.Baseline},
+	{Title: "Connect 1,000 queue pairs, 8 threads", Measure: "queues/8t/1000", Limit: 1.5, Against: result.Baseline},
+	{Title: "CPU time while a program only polls", Measure: pollName, Limit: 1.02, Against: result.Baseline},
+	{Title: "64 B latency, median", Measure: "lat/write/64B", Limit: 1.03, Against: result.Baseline},
+	{Title: "64 B latency, 99.9th percentile", Measure: "tail/write/64B", Limit: 1.2, Against: result.Baseline},
+	{Title: "64 B message rate", Measure: "rate/write/64B", Limit: 0.98, Against: result.Baseline},
+	{Title: "ib_write_bw, 1 MiB", Measure: "bw/write/1MiB", Limit: 0.98, Against: result.Baseline},
+	{Title: "ib_write_bw, 64 KiB", Measure: "bw/write/64KiB", Limit: 0.98, Against: result.Baseline},
+}
+
+// doorbellTarget is for a driver whose doorbell is a system call. It is judged on
+// Soft-RoCE, when a run has measured those as well.
+var doorbellTarget = Target{
+	Title: "64 B message rate", Measure: "rate/write/64B", Limit: 0.8,
+	Against: "the system call limit", second: syscallName,
+	// The rate if a message cost what it does under runc, with one of
+	// gVisor's system calls in place of the host's.
+	divisor: func(rate, call pair) float64 { return 1 / (1/rate.baseline + max(call.sandbox-call.baseline, 0)) },
 }
 
 func targetMeasures() []string {
@@ -58,7 +74,7 @@ func targetMeasures() []string {
 
 // companion returns the measure that a target sets name against, if any.
 func companion(name string) string {
-	for _, t := range Targets {
+	for _, t := range append([]Target{doorbellTarget}, Targets...) {
 		if t.Measure == name {
 			return t.second
 		}
@@ -84,7 +100,10 @@ type Outcome struct {
 // Outcomes judges each target whose measures are in r.
 func Outcomes(r *result.Result) []Outcome {
 	var outcomes []Outcome
-	for _, t := range Targets {
+	for _, t := range append(slices.Clone(Targets), doorbellTarget) {
+		if t.second == syscallName && len(r.Hosts) > 0 && !strings.HasPrefix(r.Hosts[0].Device, "rxe") {
+			continue
+		}
 		m, second := r.Measure(t.Measure), r.Measure(t.second)
 		if m == nil || (t.second != "" && second == nil) {
 			continue

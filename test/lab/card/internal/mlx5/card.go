@@ -28,7 +28,11 @@ const (
 )
 
 // Network is a set of cards that reach each other.
-type Network struct{ cards []*Card }
+type Network struct {
+	// LineRate, unless it is zero, is the bytes a second that each card can send.
+	LineRate float64
+	cards []*Card
+}
 
 // Card is one ConnectX.
 type Card struct {
@@ -42,6 +46,8 @@ type Card struct {
 	started  time.Time
 	// waking says that a timer will look at the waiting queue pairs.
 	waking bool
+	// busyUntil is when the wire will have carried what was sent.
+	busyUntil time.Time
 
 	state
 }

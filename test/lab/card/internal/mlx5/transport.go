@@ -103,7 +103,7 @@ func (qp *queuePair) fail() {
 // run works off what has been posted to a queue pair.
 func (c *Card) run(qp *queuePair) {
 	for qp.sendBytes > 0 && qp.state >= stateRTS && qp.sent != uint16(qp.record.word(1)) {
-		if !c.runNext(qp) {
+		if c.wireIsBusy() || !c.runNext(qp) {
 			c.wakeLater(qp)
 			return
 		}
@@ -141,6 +141,7 @@ func (c *Card) runNext(qp *queuePair) bool {
 	// The driver offers BlueFlame only if the first of its test's NOPs completes,
 	// as only the copy in the UAR asks.
 	blueFlameTest := qp.service == serviceEthernet && w.opcode() == opNop && qp.sent == 0
+	c.occupyWire(uint64(done.length))
 	qp.sent, qp.blocked = qp.sent+uint16(len(w)/entrySize), time.Time{}
 	if done.syndrome != succeeded {
 		done.opcode = cqeRequestError
