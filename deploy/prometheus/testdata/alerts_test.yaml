@@ -20,6 +20,22 @@ tests:
               summary: Sandbox full has pinned 95% of its budget.
               description: Registrations will soon fail with ENOMEM. Raise its memory limit, or have it register less.
 
+  - name: node
+    interval: 1m
+    input_series:
+      - {series: 'runsc_rdma_node_pinned_bytes{instance="n1",sandbox="a"}', values: 950x10}
+      - {series: 'runsc_rdma_node_pin_limit_bytes{instance="n1",sandbox="a"}', values: 1000x10}
+      - {series: 'runsc_rdma_node_pinned_bytes{instance="n1",sandbox="b"}', values: 950x10}
+      - {series: 'runsc_rdma_node_pin_limit_bytes{instance="n1",sandbox="b"}', values: 1000x10}
+    alert_rule_test:
+      - alertname: RDMANodePinBudgetNearlySpent
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: warning}
+            exp_annotations:
+              summary: The sandboxes on n1 have pinned 95% of the node's budget.
+              description: Registrations will soon fail with ENOMEM. `runsc rdma stats` lists the largest sandboxes.
+
   - name: refusals
     interval: 1m
     input_series:

@@ -79,6 +79,7 @@ func (s sizer) pinRings(c driver.Call) error {
 }
 
 // depth returns how many entries hold the requests, and reserve and one more.
+// It follows bnxt_re_init_depth.
 func (s sizer) depth(requests, limit, reserve uint64) uint64 {
 	if s.exactDepths {
 		return requests + reserve + 1
@@ -86,6 +87,7 @@ func (s sizer) depth(requests, limit, reserve uint64) uint64 {
 	return min(driver.PowerOfTwo(requests+reserve+1), limit+reserve+1)
 }
 
+// pinCQ follows bnxt_re_create_cq and bnxt_re_resize_cq.
 func (s sizer) pinCQ(c driver.Call, slot driver.Slot, fixed bool) error {
 	entries := c.Param(abi.ParamEntries)
 	if entries == 0 || entries > s.limit.cqDepth {
@@ -97,6 +99,7 @@ func (s sizer) pinCQ(c driver.Call, slot driver.Slot, fixed bool) error {
 	return driver.PinField(c, ringAddr, driver.Buffer{Length: entries * completionSize, Writable: true, Slot: slot})
 }
 
+// pinSRQ follows bnxt_re_create_srq.
 func (s sizer) pinSRQ(c driver.Call) error {
 	requests := c.Param(abi.ParamMaxRecvWR)
 	if requests >= s.limit.srqDepth {
@@ -105,6 +108,7 @@ func (s sizer) pinSRQ(c driver.Call) error {
 	return driver.PinField(c, ringAddr, workQueue(s.depth(requests, s.limit.srqDepth, 0)*(headerSize+s.limit.srqSGEs*slotSize)))
 }
 
+// pinQP, sendQueue and workQueue follow bnxt_re_init_user_qp.
 func (s sizer) pinQP(c driver.Call) error {
 	in := c.Input(abi.AttrDriverIn)
 	receives, recvSGEs := c.Param(abi.ParamMaxRecvWR), c.Param(abi.ParamMaxRecvSGE)

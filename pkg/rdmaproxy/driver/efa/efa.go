@@ -90,6 +90,7 @@ func layout(name string, fields ...abi.Field) *abi.Struct {
 
 type context struct{ driver.Offsets }
 
+// Prepare reserves what efa_create_cq and efa_create_qp allocate.
 func (*context) Prepare(c driver.Call) error {
 	in := c.Input(abi.AttrDriverIn)
 	switch c.Verb().Op {

@@ -102,7 +102,7 @@ func (k *card) fits(c driver.Call, r *ring) bool {
 	return cqDepth(c)*k.completionSize <= r.completions
 }
 
-// entryShift returns log2 of the quanta in a work request.
+// entryShift returns log2 of the quanta in a work request, as irdma_get_wqe_shift does.
 func (k *card) entryShift(sges, inline uint64) uint64 {
 	type class struct{ sges, inline uint64 }
 	classes := []class{{1, 8}, {3, 39}, {7, 101}}
@@ -117,7 +117,8 @@ func (k *card) entryShift(sges, inline uint64) uint64 {
 	return uint64(len(classes))
 }
 
-// workQueueSize leaves out the card's least depth, which one page always holds.
+// workQueueSize follows irdma_get_sqdepth and irdma_get_rqdepth.
+// It leaves out the card's least depth, which one page always holds.
 func workQueueSize(requests, shift, reserve uint64, rounded bool) uint64 {
 	quanta := requests << shift
 	if rounded {
@@ -126,6 +127,7 @@ func workQueueSize(requests, shift, reserve uint64, rounded bool) uint64 {
 	return max(quanta, 1) * quantum
 }
 
+// cqDepth follows irdma_create_cq and irdma_resize_cq.
 func cqDepth(c driver.Call) uint64 { return max(c.Param(abi.ParamEntries), minCQDepth) }
 
 // keepsRing reports whether the driver takes a resize for no change.

@@ -99,6 +99,7 @@ func prepareSubscription(c driver.Call) error {
 	return subscriber.Subscribe(attrEventFile, uint64(len(c.Input(attrEventTypes))/eventTypeSize))
 }
 
+// prepareUmem follows devx_umem_get.
 func prepareUmem(c driver.Call) error {
 	// With a dma-buf, this is an offset into it.
 	addr := c.Param(abi.ParamStart)

@@ -23,6 +23,7 @@ const (
 	maxRingSize = math.MaxInt32
 )
 
+// cqDepth follows mlx5_ib_create_cq.
 func cqDepth(c driver.Call) uint64 { return driver.PowerOfTwo(c.Param(abi.ParamEntries) + 1) }
 
 func prepareCQ(c driver.Call) error {
@@ -40,6 +41,7 @@ func prepareResize(c driver.Call) error {
 	return pinCompletions(c, resizeEntrySize)
 }
 
+// pinCompletions follows create_cq_user and resize_user.
 func pinCompletions(c driver.Call, entrySize abi.Field) error {
 	// A resize would pin by any size, and then tell the card 64 or 128.
 	size := entrySize.Get(c.Input(abi.AttrDriverIn))
@@ -49,6 +51,7 @@ func pinCompletions(c driver.Call, entrySize abi.Field) error {
 	return pinRing(c, ringAddr, cqDepth(c)*size, true)
 }
 
+// prepareSRQ follows mlx5_ib_create_srq.
 func prepareSRQ(c driver.Call) error {
 	entry := max(minSRQEntry, driver.PowerOfTwo((1+c.Param(abi.ParamMaxRecvSGE))*segmentSize))
 	if entry > maxRingSize {
@@ -60,6 +63,7 @@ func prepareSRQ(c driver.Call) error {
 	return pinDoorbell(c)
 }
 
+// prepareWQ follows set_user_rq_size.
 func prepareWQ(c driver.Call) error {
 	if c.Param(abi.ParamFlags)&abi.WQFlagDelayDrop != 0 && !c.Capable(unix.CAP_SYS_RAWIO) {
 		return unix.EPERM
@@ -104,8 +108,8 @@ func prepareQP(c driver.Call) error {
 	return pinDoorbell(c)
 }
 
-// pinWorkQueues goes by the provider's counts alone: the driver refuses a receive
-// count for a queue pair that has no receive queue.
+// pinWorkQueues follows set_rq_size and set_user_buf_size, by the provider's counts
+// alone: the driver refuses a receive count for a queue pair with no receive queue.
 func pinWorkQueues(c driver.Call) error {
 	in := c.Input(abi.AttrDriverIn)
 	first, second := shifted(rqCount.Get(in), rqShift.Get(in)), sqCount.Get(in)*sendBlockSize
@@ -135,7 +139,8 @@ func pinRing(c driver.Call, member abi.Field, size uint64, writable bool) error 
 	return driver.PinField(c, member, driver.Buffer{Length: size, Writable: writable, Slot: ringSlot})
 }
 
-// pinDoorbell pins the page around a doorbell record, which many queues share.
+// pinDoorbell pins the page around a doorbell record, which many queues share,
+// as mlx5_ib_db_map_user does.
 func pinDoorbell(c driver.Call) error {
 	record := doorbellAddr.Get(c.Input(abi.AttrDriverIn))
 	page, err := c.Pin(driver.Buffer{Addr: record - record%pageSize, Length: pageSize, Slot: doorbellSlot, Shared: true})

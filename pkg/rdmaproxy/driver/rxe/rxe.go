@@ -131,7 +131,7 @@ func recvRingBound(c driver.Call) uint64 {
 	return ringBound(c.Param(abi.ParamMaxRecvWR), recvEntrySize, c.Param(abi.ParamMaxRecvSGE)*sgeSize)
 }
 
-// ringBound is the most that the driver allocates for a ring. It rounds both the
+// ringBound is the most that rxe_queue_init allocates for a ring. It rounds both the
 // number and the size of entries up to a power of two.
 func ringBound(entries, fixed, payload uint64) uint64 {
 	if entries > maxEntries {
