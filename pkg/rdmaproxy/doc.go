@@ -7,6 +7,7 @@
 // What is kept:
 //
 //	interfaces.go   the task and the host
+//	result.go       how a request ends, and the reasons for a refusal
 //	sandbox.go      one sandbox
 //	container.go    one container
 //	refusal.go      how a refusal is reported
@@ -30,6 +31,7 @@
 //	hostcall.go     the call, and the proxy's own requests
 //	copyout.go      the answer
 //	path.go         addresses, against the rules of package reach
+//	trace.go        a request, as a line of the log
 //	tombstone.go    the answer once the device is gone
 //
 // What is particular to a verb:
@@ -42,7 +44,7 @@
 //
 //	teardown.go     closing a file or a container
 //	revoke.go       taking a device back
-//	stats.go, trace.go
+//	stats.go        a snapshot of the figures
 //
 // Lock order:
 //

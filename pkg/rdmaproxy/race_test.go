@@ -73,7 +73,7 @@ func TestSlowVerbsTieUpFewThreadsAndNoDoorbell(t *testing.T) {
 	})
 	var threads sync.WaitGroup
 	for range 2 * bound {
-		client := c.File.NewClient(w.Task)
+		client := c.NewClient(w.Task)
 		request := client.Request("QUERY_PORT", verbgen.InvokeWrite)
 		threads.Go(func() { assert.NoError(t, try(client, request)) })
 	}

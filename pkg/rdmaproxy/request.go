@@ -1,8 +1,12 @@
 package rdmaproxy
 
 import (
+	"golang.org/x/sys/unix"
+
+	"cmp"
 	"sync"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
@@ -120,4 +124,13 @@ func (r *request) set(at abi.Location, value uint64) { at.Field.Put(r.args[at.At
 func (r *request) holds(at abi.Location) bool {
 	a := &r.args[at.Attr]
 	return at.Field != nil && a.present && at.Field.Offset < max(a.length, len(a.input))
+}
+
+// refusalOf returns the answer to a verb that never reaches the host.
+func refusalOf(verb *abi.Verb) error {
+	refusal := &driver.Refusal{Errno: cmp.Or(verb.RefusalErrno, unix.EOPNOTSUPP), Reason: verb.Refusal}
+	if verb.Probe {
+		return (*driver.Declined)(refusal)
+	}
+	return refusal
 }

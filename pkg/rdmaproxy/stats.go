@@ -9,23 +9,6 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
-// Result is how a request ended.
-type Result uint8
-
-// The results.
-const (
-	ResultOK Result = iota
-	// ResultError is an error that Linux gives too.
-	ResultError
-	// ResultRefused is a limit or a rule of the proxy's own.
-	ResultRefused
-
-	// NumResults is one more than the highest result.
-	NumResults
-)
-
-func (r Result) String() string { return [NumResults]string{"ok", "error", "refused"}[r] }
-
 // Totals holds the figures of a sandbox or of a container.
 type Totals struct {
 	pin.Usage

@@ -1,7 +1,6 @@
 package rdmaproxy
 
 import (
-	"cmp"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -75,13 +74,4 @@ func (r *request) validateField(at abi.Location) error {
 		return unix.EINVAL
 	}
 	return nil
-}
-
-// refusalOf returns the answer to a verb that never reaches the host.
-func refusalOf(verb *abi.Verb) error {
-	refusal := &driver.Refusal{Errno: cmp.Or(verb.RefusalErrno, unix.EOPNOTSUPP), Reason: verb.Refusal}
-	if verb.Probe {
-		return (*driver.Declined)(refusal)
-	}
-	return refusal
 }

@@ -90,5 +90,6 @@ func newTask(t *testing.T, containerID string) *kernel.Task {
 		NetworkNamespace: k.RootNetworkNamespace(), UTSNamespace: k.RootUTSNamespace(), IPCNamespace: k.RootIPCNamespace(),
 	})
 	require.NoError(t, err)
+	become(task)
 	return task
 }

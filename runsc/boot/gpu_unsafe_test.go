@@ -3,9 +3,12 @@
 package boot
 
 import (
+	"reflect"
 	_ "unsafe" // For go:linkname.
 
+	"gvisor.dev/gvisor/pkg/atomicbitops"
 	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/goid"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
@@ -28,3 +31,12 @@ func releaseAppMirror(*appMirror, context.Context)
 
 //go:linkname newDMABufFD gvisor.dev/gvisor/pkg/sentry/devices/nvproxy.newDMABufFDWrapper
 func newDMABufFD(t *kernel.Task, hostFD int32) (int32, error)
+
+//go:linkname leaveState gvisor.dev/gvisor/pkg/sentry/kernel.(*Task).accountTaskGoroutineLeave
+func leaveState(*kernel.Task, kernel.TaskGoroutineState)
+
+// become makes the caller the goroutine of a task that was never started, so that it may sleep.
+func become(t *kernel.Task) {
+	(*atomicbitops.Int64)(reflect.ValueOf(t).Elem().FieldByName("goid").Addr().UnsafePointer()).Store(goid.Get())
+	leaveState(t, kernel.TaskGoroutineNonexistent)
+}

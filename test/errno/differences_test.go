@@ -34,7 +34,9 @@ var requests = map[string]func(outcome) bool{
 		spills := o.Target == "core_in" && o.Encoding == verbgen.Write && o.Verb.Command.HasDriverData
 		return strings.HasPrefix(o.Mistake, "tail of") && (spills || (o.Target == "uhw_in" && o.Mistake == "tail of ones"))
 	},
-	"Work requests inside `POST_SEND`": func(o outcome) bool { return o.Verb.Op == abi.OpPostSend && o.Target == "wr_count" },
+	"Work requests inside `POST_SEND`":                     func(o outcome) bool { return o.Verb.Op == abi.OpPostSend && o.Target == "wr_count" },
+	"A huge `wqe_size` in a doorbell":                      func(o outcome) bool { return o.Verb.Op == abi.OpPostSend && o.Target == "wqe_size" },
+	"A controlled Q_Key in a request with another mistake": func(o outcome) bool { return o.Target == "qkey" },
 	"On-demand paging": func(o outcome) bool {
 		return strings.HasSuffix(o.Target, "access_flags") && o.Mistake == "bit 6"
 	},

@@ -134,6 +134,8 @@ func TestLimitsAreFollowed(t *testing.T) {
 	j.expect("ENOMEM", c)
 
 	s.set(t, "memory.max", "512M")
+	// The Sentry sees the new limit by itself, but the node believes only runsc.
+	assert.Contains(t, s.Control(t, "rdma", "stats", s.ID), "409.6 MiB")
 	j.do(c)
 	j.do(c.as("deregister"), c.as("discard"))
 
@@ -150,7 +152,7 @@ func TestHostsMemoryBoundsPins(t *testing.T) {
 	rig.Slow(t)
 	var host syscall.Sysinfo_t
 	require.NoError(t, syscall.Sysinfo(&host))
-	s := startSandbox(t, rig.Config{Flags: []string{"--rdmaproxy-pin-limit=1TiB"}})
+	s := startSandbox(t, rig.Config{Flags: []string{"--rdmaproxy-pin-limit=1TiB", "--rdmaproxy-node-pin-limit=1TiB"}})
 	j := s.startJob(t)
 	j.expect("ENOMEM", j.buffer("private", int(host.Totalram)/hugePage*hugePage))
 	assert.Contains(t, s.Log(), "below the host's available memory")

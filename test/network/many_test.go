@@ -25,7 +25,7 @@ func TestManyDevices(t *testing.T) {
 		fmt.Fprintf(&add, "link add many%d type rxe netdev many%[1]d\n", i)
 		fmt.Fprintf(&undo, "link set many%d group 9\n", i)
 	}
-	change(t, fmt.Sprintf("echo '%s' | ip -batch -; echo '%s' | rdma -batch -", &links, strings.TrimSpace(add.String())),
+	change(t, fmt.Sprintf("echo '%s' | ip -batch -; echo '%s' | rdma -b -", &links, strings.TrimSpace(add.String())),
 		fmt.Sprintf("echo '%slink delete group 9' | ip -batch -", &undo))
 	out := rig.Run(t, rig.Config{Devices: rig.Nodes(t, devices...)}, "sh", "-ec", "ls /sys/class/infiniband; ibv_devinfo -d many129")
 	assert.Subset(t, strings.Fields(out), append(devices, "hca_id:"))

@@ -169,14 +169,18 @@ func TestAStartThatFailsSaysWhy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := rig.New(t, rig.Config{}, "true")
 			require.NoError(t, c.Command("create", "--bundle", c.Bundle, c.ID).Run())
-			starve := func() { rig.Host(t, "sh", "-ec", "cd "+c.CgroupDir(t)+"; echo 0 >memory.swap.max; echo 1M >memory.max") }
+			starve := func() {
+				rig.Host(t, "sh", "-ec", "cd "+c.CgroupDir(t)+"; echo 0 >memory.swap.max; echo 1M >memory.max")
+			}
 			if !diesDuringStart {
 				starve()
 			}
 			rig.Host(t, "sh", "-c", "xargs -r kill -STOP <"+c.CgroupDir(t)+"/cgroup.procs; true")
 			start := rig.Spawn(t, c.Command("--debug", "start", c.ID))
 			if diesDuringStart {
-				rig.Eventually(t, func() error { return exec.Command("grep", "-q", "Connecting to sandbox", filepath.Join(c.Bundle, "log/start.txt")).Run() })
+				rig.Eventually(t, func() error {
+					return exec.Command("grep", "-q", "Connecting to sandbox", filepath.Join(c.Bundle, "log/start.txt")).Run()
+				})
 				starve()
 			}
 			assert.NotZero(t, start.Wait(t))

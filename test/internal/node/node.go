@@ -64,7 +64,7 @@ func StartBare(t *testing.T, archives ...string) {
 	writeTOML(t, "config.toml", table{"version": 2, "plugins": table{"io.containerd.grpc.v1.cri": table{
 		"sandbox_image": Image,
 		"cni":           table{"bin_dir": "/usr/lib/cni"},
-		"containerd": table{"runtimes": table{"runc": table{"runtime_type": "io.containerd.runc.v2", "options": table{"SystemdCgroup": true}}}},
+		"containerd":    table{"runtimes": table{"runc": table{"runtime_type": "io.containerd.runc.v2", "options": table{"SystemdCgroup": true}}}},
 	}}})
 	addPodNetwork(t)
 	writeFile(t, "/etc/systemd/system/containerd.service", []byte(`[Unit]

@@ -32,7 +32,7 @@ func (fd *deviceFD) saved() hostfile.Fields {
 	return hostfile.Fields{
 		{Name: "vfsfd", Pointer: &fd.vfsfd},
 		{Name: "opener", Pointer: &fd.opener},
-		{Name: "origin", Pointer: &fd.origin.Device.DriverID},
+		{Name: "origin", Pointer: &fd.Device.DriverID},
 		{Name: "tombstones", Pointer: &fd.tombstones},
 		{Name: "generation", Pointer: &fd.generation},
 	}

@@ -200,13 +200,13 @@ func TestTargets(t *testing.T) {
 	add("rate/write/64B", 40000, 7000)
 	add("syscall", 1e-6, 76e-6)
 	add("bw/write/1MiB", 100, 90, 110)
-	add("bw/write/64KiB", 100, 98)
+	add("bw/write/64KiB", 100, 99)
 
 	var ratios []float64
 	var verdicts []string
 	for _, o := range Outcomes(r) {
 		ratios, verdicts = append(ratios, o.Ratio.Median), append(verdicts, o.Verdict())
 	}
-	assert.InDeltaSlice(t, []float64{1.5, 3, 0.175, 1, 0.98, 0.7}, ratios, 1e-9)
+	assert.InDeltaSlice(t, []float64{1.5, 3, 0.175, 1, 0.99, 0.7}, ratios, 1e-9)
 	assert.Equal(t, []string{"met", "missed", "missed", "too noisy to tell", "met", "missed"}, verdicts)
 }

@@ -31,7 +31,7 @@ const (
 type Network struct {
 	// LineRate, unless it is zero, is the bytes a second that each card can send.
 	LineRate float64
-	cards []*Card
+	cards    []*Card
 }
 
 // Card is one ConnectX.
