@@ -31,7 +31,12 @@ surface() (
 	grep -hEo '"[a-z_/]+"' runsc/boot/metrics.go | sed 's/^/metric /'
 )
 
-export_data() (cd "$1" && GOFLAGS="-trimpath -modfile=$PWD/_build/patched.mod -tags=rdmahooks" "$apidiff" -m -w "$2" "$(go list -m)")
+# go/packages asks the go command things for which -modfile is an error, so a workspace brings the patched gVisor.
+export_data() (
+	cd "$1"
+	{ grep '^go ' go.mod; echo 'use ..'; echo 'replace gvisor.dev/gvisor => ./gvisor'; } >_build/api.work
+	GOWORK=$PWD/_build/api.work GOFLAGS='-trimpath -tags=rdmahooks' "$apidiff" -m -w "$2" "$(go list -m)"
+)
 
 surface "$old" | sort -u >"$work/old"
 surface "$new" | sort -u >"$work/new"

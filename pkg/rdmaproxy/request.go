@@ -1,10 +1,10 @@
 package rdmaproxy
 
 import (
-	"golang.org/x/sys/unix"
-
 	"cmp"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"

@@ -36,7 +36,7 @@ func (p *proxy) ControlService(k *kernel.Kernel) any {
 }
 
 // SetCgroups serves api.SetCgroups.
-func (r *RDMA) SetCgroups(args *api.Cgroups, terms *nodebudget.Terms) error {
+func (r *RDMA) SetCgroups(args *api.Cgroups, _ *struct{}) error {
 	fds, err := dupAll(args.Files)
 	if err != nil {
 		return err
@@ -48,6 +48,11 @@ func (r *RDMA) SetCgroups(args *api.Cgroups, terms *nodebudget.Terms) error {
 	}
 	r.proxy.cgroups.Store(cgroups)
 	r.proxy.followMemoryLimit()
+	return nil
+}
+
+// GetTerms serves api.GetTerms.
+func (r *RDMA) GetTerms(_ *struct{}, terms *nodebudget.Terms) error {
 	*terms = r.proxy.terms
 	return nil
 }
@@ -85,8 +90,7 @@ func (r *RDMA) Withdraw(args *api.Withdrawal, result *api.Withdrawn) (err error)
 }
 
 // AddContainer serves api.AddContainer.
-func (r *RDMA) AddContainer(args *api.Container, added *api.Added) error {
-	added.KnowsRules = true
+func (r *RDMA) AddContainer(args *api.Container, _ *struct{}) error {
 	if args.Topology != nil && args.Topology.CM != nil && !r.proxy.conf.CM {
 		// Opening it would trip the seccomp filter.
 		return errors.New("the sandbox started without rdma_cm, so a container cannot have it: annotate its first container as a pod's, and leave --rdmaproxy-cm on")

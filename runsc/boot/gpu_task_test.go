@@ -36,11 +36,15 @@ func (idlePlatform) HasCPUNumbers() bool                         { return false 
 func (idlePlatform) MapUnit() uint64                             { return 0 }
 func (idlePlatform) MinUserAddress() hostarch.Addr               { return 1 << 16 }
 func (idlePlatform) MaxUserAddress() hostarch.Addr               { return 1 << 46 }
-func (idlePlatform) NewContext(context.Context) platform.Context { return nil }
+func (idlePlatform) NewContext(context.Context) platform.Context { return idleContext{} }
 
 func (idlePlatform) NewAddressSpace(platform.AddressSpaceOptions) (platform.AddressSpace, error) {
 	return idleAddressSpace{}, nil
 }
+
+type idleContext struct{ platform.Context }
+
+func (idleContext) PrepareUninterruptibleSleep() {}
 
 type idleAddressSpace struct{ platform.AddressSpace }
 

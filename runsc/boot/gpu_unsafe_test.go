@@ -35,8 +35,14 @@ func newDMABufFD(t *kernel.Task, hostFD int32) (int32, error)
 //go:linkname leaveState gvisor.dev/gvisor/pkg/sentry/kernel.(*Task).accountTaskGoroutineLeave
 func leaveState(*kernel.Task, kernel.TaskGoroutineState)
 
+func counterOf(owner any, field string) *atomicbitops.Int64 {
+	return (*atomicbitops.Int64)(reflect.ValueOf(owner).Elem().FieldByName(field).Addr().UnsafePointer())
+}
+
 // become makes the caller the goroutine of a task that was never started, so that it may sleep.
 func become(t *kernel.Task) {
-	(*atomicbitops.Int64)(reflect.ValueOf(t).Elem().FieldByName("goid").Addr().UnsafePointer()).Store(goid.Get())
+	counterOf(t, "goid").Store(goid.Get())
+	// The test's kernel has no clocks to wake, so it must never fall idle.
+	counterOf(t.Kernel(), "runningTasks").Add(1)
 	leaveState(t, kernel.TaskGoroutineNonexistent)
 }

@@ -43,10 +43,7 @@ var requests = map[string]func(outcome) bool{
 	"A bad output buffer that Linux does not write to": func(o outcome) bool {
 		return (o.Target == "uhw_out" && o.Mistake == "null") || o.Target == "info_handles_list"
 	},
-	"A bad driver buffer that Linux only clears": func(o outcome) bool { return o.Verb.Op == abi.OpQueryDevice && o.Target == "uhw_out" },
-	"A region that is both unmapped and past the budget": func(o outcome) bool {
-		return o.Target == "reg_mr_length" && o.Mistake == "high bits"
-	},
+	"A bad driver buffer that Linux only clears":         func(o outcome) bool { return o.Verb.Op == abi.OpQueryDevice && o.Target == "uhw_out" },
 	"`SOURCE_QPN` in `QP_CREATE`, without `CAP_NET_RAW`": func(o outcome) bool { return o.Target == "create_qp_source_qpn" },
 	"`GET_CONTEXT` inside `INVOKE_WRITE`": func(o outcome) bool {
 		return o.Verb.Op == abi.OpGetContext && o.Encoding == verbgen.InvokeWrite

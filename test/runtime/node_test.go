@@ -155,7 +155,7 @@ func TestNodeAndTenantViews(t *testing.T) {
 	assert.Equal(t, []string{"trainer-0", alone.ID}, []string{node.Sandboxes[0].Pod, node.Sandboxes[1].Sandbox})
 	table := rig.Host(t, rig.RunscPath(), "rdma", "stats")
 	t.Log(table)
-	assert.Regexp(t, `(?s)research/trainer-0.*10.*MiB.*4.*MiB.*14.*MiB`, table)
+	assert.Regexp(t, `(?s)Node: 14.0 MiB pinned.*research/trainer-0 +\S+ +10.0 MiB.*\n- +\S+ +4.0 MiB`, table)
 	assert.Contains(t, rig.Host(t, rig.RunscPath(), "rdma", "stats", "research/trainer-0"), "greedy")
 	assert.Contains(t, rig.Host(t, rig.RunscPath(), "rdma", "stats", "--json", alone.ID[:len(alone.ID)-1]), alone.ID)
 	watch := rig.Spawn(t, exec.Command(rig.RunscPath(), "rdma", "stats", "--watch"))

@@ -14,16 +14,19 @@ import (
 // Methods of the Sentry's control server. It has them only if the sandbox can
 // have RDMA devices.
 const (
-	// SetCgroups takes Cgroups, and returns nodebudget.Terms. It comes before the first AddContainer.
+	// SetCgroups takes Cgroups. It comes before the first AddContainer.
 	SetCgroups = "RDMA.SetCgroups"
-	// JoinNode takes a Node. It comes next.
+	// GetTerms returns nodebudget.Terms. A sandbox that lacks it is of the first
+	// release, which knows no node, no rules and no WatchDevices.
+	GetTerms = "RDMA.GetTerms"
+	// JoinNode takes a Node. It follows SetCgroups.
 	JoinNode = "RDMA.JoinNode"
-	// AddContainer takes a Container that is about to start or be restored, and returns Added.
+	// AddContainer takes a Container that is about to start or be restored.
 	AddContainer = "RDMA.AddContainer"
 	// SendFiles takes Files, where one call cannot carry all of a Container's.
 	SendFiles = "RDMA.SendFiles"
 	// WatchDevices takes Files: for each of a container's devices, a file that cannot be
-	// read once the host is removing it. It follows an AddContainer that says KnowsRules.
+	// read once the host is removing it. It follows AddContainer.
 	WatchDevices = "RDMA.WatchDevices"
 	// UpdateContainer takes an Update.
 	UpdateContainer = "RDMA.UpdateContainer"
@@ -80,11 +83,6 @@ type Container struct {
 	Resources map[string]specs.LinuxRdma
 	// Annotations holds the proxy's.
 	Annotations map[string]string
-}
-
-// Added is empty if the sandbox is of a release that has no rules.
-type Added struct {
-	KnowsRules bool
 }
 
 // Withdrawal changes who has which devices.

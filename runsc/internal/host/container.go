@@ -70,17 +70,18 @@ func sendContainer(conf config.Config, c *container.Container) error {
 			return fmt.Errorf("handing over %d devices: %w", len(desc.Devices), err)
 		}
 	}
-	var added api.Added
-	if err := call(c.Sandbox, api.AddContainer, &args, &added); err != nil {
+	err = call(c.Sandbox, api.GetTerms, &struct{}{}, nil)
+	firstRelease := errors.Is(err, ErrNoProxy)
+	if err != nil && !firstRelease {
 		return err
 	}
-	if added.KnowsRules {
-		return watchDevices(c, desc.Devices)
-	}
-	if rules.RulesPaths() || rules.Strict || rules.VerbRate != 0 {
+	if firstRelease && (rules.RulesPaths() || rules.Strict || rules.VerbRate != 0) {
 		return errors.New("the sandbox is of a release that has no rules for peers and verbs; start the pod anew")
 	}
-	return nil
+	if err := call(c.Sandbox, api.AddContainer, &args, nil); err != nil || firstRelease {
+		return err
+	}
+	return watchDevices(c, desc.Devices)
 }
 
 // watchDevices hands over an attribute of each uverbs node. It goes first when a device is

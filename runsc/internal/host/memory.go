@@ -62,13 +62,13 @@ func sendCgroups(root string, c *container.Container) error {
 	if err != nil {
 		return err
 	}
-	entry := nodebudget.Entry{Sandbox: c.Sandbox.ID, Root: absolute(root), Cgroups: cgroups.Inodes}
-	if err := call(c.Sandbox, api.SetCgroups, &cgroups, &entry.Terms); err != nil {
+	if err := call(c.Sandbox, api.SetCgroups, &cgroups, nil); err != nil {
 		return err
 	}
-	if entry.HostMemory == 0 {
-		// An earlier release has created the sandbox.
-		return nil
+	entry := nodebudget.Entry{Sandbox: c.Sandbox.ID, Root: absolute(root), Cgroups: cgroups.Inodes}
+	if err := call(c.Sandbox, api.GetTerms, &struct{}{}, &entry.Terms); err != nil {
+		// An earlier release may have created the sandbox.
+		return ignoreNoProxy(err)
 	}
 	entry.Cap = entry.PinLimit.Budget(limit, entry.HostMemory)
 	err = joinNode(c.Sandbox, entry)

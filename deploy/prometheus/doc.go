@@ -1,0 +1,2 @@
+// Package prometheus holds alerting rules, and their test.
+package prometheus
