@@ -179,7 +179,7 @@ func TestAStartThatFailsSaysWhy(t *testing.T) {
 			start := rig.Spawn(t, c.Command("--debug", "start", c.ID))
 			if diesDuringStart {
 				rig.Eventually(t, func() error {
-					return exec.Command("grep", "-q", "Connecting to sandbox", filepath.Join(c.Bundle, "log/start.txt")).Run()
+					return exec.Command("grep", "-q", "rdmaproxy: calling", filepath.Join(c.Bundle, "log/start.txt")).Run()
 				})
 				starve()
 			}

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/control/client"
+	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/urpc"
 	"gvisor.dev/gvisor/runsc/sandbox"
 
@@ -21,6 +22,7 @@ var errNoAnswer = errors.New("the sandbox does not answer")
 // call calls the proxy in a sandbox. Unlike gVisor's own client, it can send
 // directories: ours are all mounts that lead nowhere.
 func call(s *sandbox.Sandbox, method string, arg, result any) error {
+	log.Debugf("rdmaproxy: calling %s", method)
 	path := s.GetControlSocketPath()
 	if path == "" {
 		return fmt.Errorf("%w: %q is not running", errNoAnswer, s.ID)
