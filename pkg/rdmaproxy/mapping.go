@@ -67,6 +67,10 @@ func (f *File) Map(offset, length uint64) (*Mapping, error) {
 	}
 	q := f.acquireQueue(offset)
 	if q == nil && rules.Queue {
+		// The program can learn of the device's loss before the proxy does.
+		if f.deviceIsGone() {
+			return nil, unix.EIO
+		}
 		return nil, unix.EINVAL
 	}
 	// Whichever host process gets the mapping, gVisor cannot survive its running out.

@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
 )
@@ -42,8 +42,9 @@ type model struct {
 	*job
 	sandbox sandbox
 	random  *rand.Rand
-	// before holds the pages that the card had before the client started.
+	// before holds the pages that the card had at the first step, when base was charged.
 	before  map[int64]bool
+	base    int
 	buffers map[int]modelBuffer
 	live    []command
 	forked  bool
@@ -67,7 +68,7 @@ func TestModel(t *testing.T) {
 			config.Platform = platform
 			m := &model{
 				sandbox: startSandbox(t, config), random: rand.New(rand.NewPCG(*seed, uint64(i))), limit: modelLimit,
-				before: rig.HeldPages(t, rig.Device()), buffers: make(map[int]modelBuffer), outcomes: make(map[string]int),
+				buffers: make(map[int]modelBuffer), outcomes: make(map[string]int),
 			}
 			m.job = m.sandbox.startJob(t)
 			m.run()
@@ -77,7 +78,13 @@ func TestModel(t *testing.T) {
 
 func (m *model) run() {
 	t := m.t
-	charged, start := m.charged(), m.settledUsage()
+	// At the first registration, the driver gives the card a queue of its own.
+	first := m.touched(page)
+	for _, name := range []string{"register", "deregister", "unmap"} {
+		m.do(first.as(name))
+	}
+	m.before, m.base = rig.HeldPages(t, rig.Device()), m.charged()
+	start := m.settledUsage()
 	defer func() {
 		t.Logf("seed %d, %d steps: %v", *seed, m.taken, m.outcomes)
 		if t.Failed() {
@@ -97,7 +104,7 @@ func (m *model) run() {
 	for _, c := range m.live {
 		m.do(c.as("deregister"))
 	}
-	assert.Equal(t, charged, m.charged())
+	assert.Equal(t, m.base, m.charged())
 	rig.Eventually(t, func() error {
 		// The Sentry keeps its grown heap for a while, and the client its threads' stacks.
 		if end := m.settledUsage(); end.shared > start.shared+2*hugePage || end.all > start.all+spare {
@@ -115,8 +122,11 @@ func (m *model) usage() usage {
 
 // settledUsage leaves out the page cache that nothing pins.
 func (m *model) settledUsage() usage {
-	// This fails once there is no more to reclaim.
-	_ = os.WriteFile(filepath.Join(m.sandbox.CgroupDir(m.t), "memory.reclaim"), []byte("1G"), 0)
+	fd, err := unix.Open(filepath.Join(m.sandbox.CgroupDir(m.t), "memory.reclaim"), unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	require.NoError(m.t, err)
+	defer func() { _ = unix.Close(fd) }()
+	// This ends in EAGAIN, on which package os would wait for ever.
+	_, _ = unix.Write(fd, []byte("1G"))
 	return m.usage()
 }
 
@@ -247,5 +257,5 @@ func (m *model) take(commands ...command) {
 	}
 	held := rig.HeldPages(t, rig.Device())
 	maps.DeleteFunc(held, func(frame int64, _ bool) bool { return m.before[frame] })
-	require.GreaterOrEqual(t, now, len(held)*page, "the card holds more than is charged")
+	require.GreaterOrEqual(t, now-m.base, len(held)*page, "the card holds more than is charged")
 }
