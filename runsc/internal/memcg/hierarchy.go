@@ -76,7 +76,8 @@ func (h *Hierarchy) Refresh() uint64 {
 	if h == nil {
 		return 0
 	}
-	h.readHost()
+	// The next Room reads the host's figure anew.
+	h.hostLeft.Store(0)
 	own := uint64(Unlimited)
 	for i := range h.levels {
 		l := &h.levels[i]
@@ -123,7 +124,7 @@ func (h *Hierarchy) RoomBeside(need, pinnedCache uint64, neighbours []Neighbour)
 	for _, n := range neighbours {
 		taken += n.Reserved + n.PinnedCache
 	}
-	if need > smallNeed || room < ample*need+taken {
+	if need > smallNeed || room <= ample*need+taken {
 		room = h.readHost()
 	}
 	room -= min(room, taken)

@@ -30,3 +30,27 @@ again:
 done:
 	POPQ BX
 	RET
+
+GLOBL ·batchEntry(SB), RODATA, $8
+DATA ·batchEntry(SB)/8, $batchLoop<>(SB)
+
+// void batchLoop(struct call *)
+TEXT batchLoop<>(SB), NOSPLIT|NOFRAME, $0
+	PUSHQ BX
+	MOVQ  DI, BX
+
+next:
+	MOVQ  call_entry(BX), AX
+	TESTQ AX, AX
+	JZ    done
+	MOVQ  (call_args+0)(BX), DI
+	MOVQ  (call_args+8)(BX), SI
+	MOVQ  (call_args+16)(BX), DX
+	CALL  AX
+	MOVQ  AX, call_result(BX)
+	ADDQ  $call__size, BX
+	JMP   next
+
+done:
+	POPQ BX
+	RET

@@ -32,3 +32,27 @@ done:
 	LDP (RSP), (R19, R30)
 	ADD $16, RSP
 	RET
+
+GLOBL ·batchEntry(SB), RODATA, $8
+DATA ·batchEntry(SB)/8, $batchLoop<>(SB)
+
+// void batchLoop(struct call *)
+TEXT batchLoop<>(SB), NOSPLIT|NOFRAME, $0
+	SUB  $16, RSP
+	STP  (R19, R30), (RSP)
+	MOVD R0, R19
+
+next:
+	MOVD call_entry(R19), R9
+	CBZ  R9, done
+	LDP  (call_args+0)(R19), (R0, R1)
+	MOVD (call_args+16)(R19), R2
+	CALL (R9)
+	MOVD R0, call_result(R19)
+	ADD  $call__size, R19
+	B    next
+
+done:
+	LDP (RSP), (R19, R30)
+	ADD $16, RSP
+	RET

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"slices"
 	"time"
 	"unsafe"
 )
@@ -43,4 +44,22 @@ func (c cycle) time(d time.Duration) (Response, error) {
 		}
 		n *= int(min(d/max(elapsed, 1), maxGrowth))
 	}
+}
+
+// call is one of a batch of C calls.
+type call struct {
+	entry  uintptr
+	args   [3]uintptr
+	result uintptr
+}
+
+// batchEntry is the address of a loop over calls, up to one with no entry.
+var batchEntry uintptr
+
+// runBatch makes the calls in a single call out of Go, for the reason that a cycle
+// does, and returns them with their results.
+func runBatch(calls []call) []call {
+	ended := append(slices.Clip(calls), call{})
+	function{entry: batchEntry}.void(uintptr(unsafe.Pointer(&ended[0])))
+	return ended[:len(calls)]
 }

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -190,14 +192,7 @@ func (d *device) manyQPs(port Port, threads, each int) (elapsed time.Duration, e
 	var working sync.WaitGroup
 	start := time.Now()
 	for i := range threads {
-		working.Go(func() {
-			for len(qps[i]) < each && errs[i] == nil {
-				var qp uintptr
-				if qp, errs[i] = d.createQP.pointer(d.pd, uintptr(unsafe.Pointer(rcInitAttr(cq)))); errs[i] == nil {
-					qps[i], errs[i] = append(qps[i], qp), d.connect(qp, foreign[qpHead](qp).number, port)
-				}
-			}
-		})
+		working.Go(func() { qps[i], errs[i] = d.loopedQPs(cq, port, each) })
 	}
 	working.Wait()
 	elapsed = time.Since(start)
@@ -207,8 +202,44 @@ func (d *device) manyQPs(port Port, threads, each int) (elapsed time.Duration, e
 	return elapsed, cmp.Or(append(errs, d.destroyCQ.status(cq))...)
 }
 
+// loopedQPs returns the queue pairs that it made, also with an error.
+func (d *device) loopedQPs(cq uintptr, port Port, n int) (qps []uintptr, err error) {
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	attr := rcInitAttr(cq)
+	pinner.Pin(attr)
+	create := call{entry: d.createQP.entry, args: [3]uintptr{d.pd, uintptr(unsafe.Pointer(attr))}}
+	var moves []call
+	for _, c := range runBatch(slices.Repeat([]call{create}, n)) {
+		if c.result != 0 {
+			qps = append(qps, c.result)
+			moves = append(moves, d.moves(c.result, foreign[qpHead](c.result).number, port, &pinner)...)
+		}
+	}
+	if len(qps) < n {
+		return qps, fmt.Errorf("%s: made only %d of %d queue pairs", d.createQP.name, len(qps), n)
+	}
+	return qps, d.move(moves)
+}
+
 func (d *device) connect(qp uintptr, peer uint32, port Port) error {
-	attr := &qpAttr{
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	return d.move(d.moves(qp, peer, port, &pinner))
+}
+
+func (d *device) move(moves []call) error {
+	for _, c := range runBatch(moves) {
+		if code := int32(c.result); code != 0 {
+			return fmt.Errorf("%s: %w", d.modifyQP.name, syscall.Errno(code))
+		}
+	}
+	return nil
+}
+
+// moves returns the calls that connect a queue pair.
+func (d *device) moves(qp uintptr, peer uint32, port Port, pinner *runtime.Pinner) (calls []call) {
+	attr := qpAttr{
 		port: uint8(port.Number), access: accessReadWrite, pathMTU: mtu1024, destQPN: peer,
 		av:          ahAttr{gid: port.GID, gidIndex: uint8(port.GIDIndex), hopLimit: 1, lid: port.LID, port: uint8(port.Number)},
 		maxRdAtomic: 1, maxDestRdAtomic: 1, minRNRTimer: 12, timeout: 14, retryCount: 7, rnrRetry: 7,
@@ -224,10 +255,10 @@ func (d *device) connect(qp uintptr, peer uint32, port Port) error {
 		{stateRTR, attrAV | attrPathMTU | attrDestQPN | attrRQPSN | attrMaxDestRdAtomic | attrMinRNRTimer},
 		{stateRTS, attrTimeout | attrRetryCount | attrRNRRetry | attrSQPSN | attrMaxRdAtomic},
 	} {
-		attr.state = move.state
-		if err := d.modifyQP.status(qp, uintptr(unsafe.Pointer(attr)), attrState|move.mask); err != nil {
-			return err
-		}
+		own := attr
+		own.state = move.state
+		pinner.Pin(&own)
+		calls = append(calls, call{entry: d.modifyQP.entry, args: [3]uintptr{qp, uintptr(unsafe.Pointer(&own)), attrState | move.mask}})
 	}
-	return nil
+	return calls
 }
