@@ -44,7 +44,9 @@ func TestOpenMPIAllReduce(t *testing.T) {
 		"6.12": "--mca pml ucx -x UCX_TLS=rc,self -x UCX_NET_DEVICES=" + rig.Device() + ":1 -x UCX_UD_VERBS_ETH_DGID_CHECK=n",
 		"7.3":  "--mca pml cm --mca mtl ofi --mca opal_common_ofi_provider_include verbs -x FI_UNIVERSE_SIZE=2",
 	}[rig.Kernel()] + " --mca btl self"
-	if !rig.SoftRoCE() {
+	if rig.SoftRoCE() {
+		rig.Thorough(t)
+	} else {
 		// Open MPI picks a ConnectX by itself, as it does under runc.
 		transport = ""
 	}

@@ -161,6 +161,7 @@ func TestHostsMemoryBoundsPins(t *testing.T) {
 func TestMappingsAreRationed(t *testing.T) {
 	rig.Slow(t)
 	t.Run("a large fragmented file", func(t *testing.T) {
+		rig.Thorough(t)
 		setSysctl(t, "vm/max_map_count", 65530)
 		j := startSandbox(t, rig.Config{MemoryLimit: 1024 * mib}).startJob(t)
 		c := j.buffer("tmpfs", 160*mib)

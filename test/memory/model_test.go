@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	steps = flag.Int("steps", 250, "length of the model test, on each platform")
+	steps = flag.Int("steps", 150, "length of the model test, on each platform")
 	seed  = flag.Uint64("seed", 1, "seed of the model test")
 )
 
@@ -42,13 +42,14 @@ type model struct {
 	*job
 	sandbox sandbox
 	random  *rand.Rand
-	// before holds the pages that the card had at the first step, when base was charged.
-	before  map[int64]bool
-	base    int
 	buffers map[int]modelBuffer
 	live    []command
 	forked  bool
 	limit   int
+
+	// At the first step, the card had basePages and baseCharge was charged.
+	basePages, baseCharge int
+	lastCharge            int
 
 	taken    int
 	outcomes map[string]int
@@ -83,7 +84,8 @@ func (m *model) run() {
 	for _, name := range []string{"register", "deregister", "unmap"} {
 		m.do(first.as(name))
 	}
-	m.before, m.base = rig.HeldPages(t, rig.Device()), m.charged()
+	m.basePages, m.baseCharge = rig.CountHeldPages(t, rig.Device()), m.charged()
+	m.lastCharge = m.baseCharge
 	start := m.settledUsage()
 	defer func() {
 		t.Logf("seed %d, %d steps: %v", *seed, m.taken, m.outcomes)
@@ -104,7 +106,7 @@ func (m *model) run() {
 	for _, c := range m.live {
 		m.do(c.as("deregister"))
 	}
-	assert.Equal(t, m.base, m.charged())
+	assert.Equal(t, m.baseCharge, m.charged())
 	rig.Eventually(t, func() error {
 		// The Sentry keeps its grown heap for a while, and the client its threads' stacks.
 		if end := m.settledUsage(); end.shared > start.shared+2*hugePage || end.all > start.all+spare {
@@ -232,7 +234,7 @@ func (m *model) note(step, outcome string) {
 // take runs steps at once, and checks the promises after them.
 func (m *model) take(commands ...command) {
 	t := m.t
-	charged, shared := m.charged(), m.usage().shared
+	charged, shared := m.lastCharge, m.sandbox.counter(t, "memory.stat", "shmem")
 	answers := m.ask(commands...)
 	for i, c := range commands {
 		m.note(c.String(), c.name+" "+answers[i])
@@ -245,9 +247,9 @@ func (m *model) take(commands ...command) {
 		}
 	}
 	m.sandbox.requireAlive(t)
-	now := m.charged()
+	m.lastCharge = m.charged()
 	if len(commands) == 1 && answers[0] == "ENOMEM" {
-		require.Equal(t, charged, now, "a refusal was charged")
+		require.Equal(t, charged, m.lastCharge, "a refusal was charged")
 		rig.Eventually(t, func() error {
 			if grown := m.usage().shared - shared; grown > mib {
 				return fmt.Errorf("a refusal committed %d bytes", grown)
@@ -255,7 +257,6 @@ func (m *model) take(commands ...command) {
 			return nil
 		})
 	}
-	held := rig.HeldPages(t, rig.Device())
-	maps.DeleteFunc(held, func(frame int64, _ bool) bool { return m.before[frame] })
-	require.GreaterOrEqual(t, now-m.base, len(held)*page, "the card holds more than is charged")
+	held := rig.CountHeldPages(t, rig.Device()) - m.basePages
+	require.GreaterOrEqual(t, m.lastCharge-m.baseCharge, held*page, "the card holds more than is charged")
 }

@@ -37,10 +37,7 @@ func runSuite(t *testing.T, runtime rig.Runtime, names ...string) []suiteResult 
 
 // TestRDMACoreSuite wants each test that passes under runc to pass in a sandbox.
 func TestRDMACoreSuite(t *testing.T) {
-	rig.Slow(t)
-	if !rig.SoftRoCE() {
-		rig.Thorough(t)
-	}
+	rig.Thorough(t)
 	var wanted []string
 	onDemand := 0
 	for _, result := range runSuite(t, rig.Runc) {

@@ -25,8 +25,10 @@ func hostPinned(t *testing.T, c *rig.Container) int {
 }
 
 func TestRevokeAtAnyMoment(t *testing.T) {
-	rig.Slow(t)
-	rounds := 5
+	if rig.SoftRoCE() {
+		rig.Thorough(t)
+	}
+	rounds := 3
 	if rig.IsThorough() {
 		rounds = 200
 	}

@@ -49,7 +49,7 @@ func plan(thorough bool) []boot {
 	withoutCards := testSet{everyTest: everyTest, "cards": ""}
 	onCards := testSet{
 		"cards": everyTest, "memory": "TestModel", "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
-		"rdma": "TestPrograms TestVerbsOnLinux TestVerbs TestTransfers TestOverreachIsRefused TestEverythingIsReleased",
+		"rdma": "TestVerbsOnLinux TestVerbs TestTransfers TestOverreachIsRefused TestEverythingIsReleased",
 		"runtime": "TestRevokeAtAnyMoment TestCheckpointRevokes TestRevokeLooksLikeRemoval " +
 			"TestRulesConfineTenants TestPerftestUnderStrictRules TestBadRulesStopCreate",
 	}

@@ -131,16 +131,16 @@ func (s *Sampler) WarmUp(ctx context.Context, m Measure, runtime string) error {
 	if s.pace == nil {
 		s.pace = map[paceKey]float64{}
 	}
-	// A first run is short and so shows too slow a pace. Grow it until it
-	// takes a fair share of a sample's time.
+	// A short run shows too slow a pace, most of all in a sandbox, where its first
+	// faults cost more. Grow it until it takes most of a sample's time.
 	key := paceKey{m.Name, runtime}
-	for range 4 {
+	for range 6 {
 		sample, err := s.Sample(ctx, m, runtime)
 		if err != nil {
 			return err
 		}
 		s.pace[key] = m.iterationsPerSecond(sample.Value)
-		if s.iterations(m, runtime) <= 4*sample.Iterations {
+		if 2*s.iterations(m, runtime) <= 3*sample.Iterations {
 			break
 		}
 	}
