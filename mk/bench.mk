@@ -1,9 +1,9 @@
 # Choose what to measure: make bench BENCH='bw/write --pairs 9' KERNEL=7.3
-BENCH ?= targets --max-time 12m
+BENCH ?= targets --platforms systrap --max-time 12m
 # An emulated ConnectX, unless CARD names another or is empty, for Soft-RoCE.
 bench bench-profile: CARD = mlx5
 # What the card can send, in MB/s. With 0 it copies as fast as the host can.
-LINE_RATE ?= 0
+LINE_RATE ?= 200
 BENCH_OUT ?= _build/bench
 # Where the program itself goes.
 BENCH_DIR ?= bin
