@@ -37,7 +37,7 @@ func TestUCX(t *testing.T) {
 				}
 				server, client := l.start(t, rig.Config{Flags: flags})
 				transports := map[string]string{"rc_mlx5": "--unset=UCX_TLS"}
-				if l.server == roce {
+				if l.server == roce && (flags != nil || rig.IsThorough()) {
 					transports["dc_mlx5"], transports["ud_mlx5"] = "UCX_TLS=dc_x", "UCX_TLS=ud_x"
 				}
 				for transport, setting := range transports {

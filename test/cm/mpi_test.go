@@ -47,8 +47,8 @@ func TestOpenMPIAllReduce(t *testing.T) {
 	if rig.SoftRoCE() {
 		rig.Thorough(t)
 	} else {
-		// Open MPI picks a ConnectX by itself, as it does under runc.
-		transport = ""
+		// This undoes Debian's own setting, which turns UCX off.
+		transport = "--mca pml ucx"
 	}
 
 	dir := rig.TempDir(t)

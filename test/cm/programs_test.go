@@ -31,12 +31,14 @@ type program struct {
 	want string
 	// overTCP says that the client first meets the server on a TCP port.
 	overTCP bool
+	// thorough marks a program whose use of rdma_cm another one covers.
+	thorough bool
 }
 
 func perftest(name, options string) program {
 	command := name + " -R -F -n 20 -p $PORT " + options
 	// A latency reads "inf" when perftest fails to calibrate its clock, as it may on a busy machine.
-	return program{name: name, server: command, client: command + " $ADDRESS", want: `(?m)^ \d+ +20 +(\d|inf)`}
+	return program{name: name, server: command, client: command + " $ADDRESS", want: `(?m)^ \d+ +20 +(\d|inf)`, thorough: name != "ib_write_bw"}
 }
 
 var programs = []program{
@@ -67,6 +69,9 @@ func TestPrograms(t *testing.T) {
 	servers, clients := rig.Start(t, programConfig()), rig.Start(t, programConfig())
 	for _, p := range programs {
 		t.Run(p.name, func(t *testing.T) {
+			if p.thorough {
+				rig.Thorough(t)
+			}
 			port := cmp.Or(p.port, rig.Port())
 			expand := strings.NewReplacer("$ADDRESS", rig.Address(), "$PORT", port).Replace
 			server := servers.Exec(t, strings.Fields(expand(p.server))...)

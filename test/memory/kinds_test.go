@@ -3,6 +3,7 @@
 package memory
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,7 +14,11 @@ import (
 func TestEachKindCarriesBytes(t *testing.T) {
 	const size = 4 * mib
 	config := withImage(t, volumes(t, rig.Config{MemoryLimit: 256 * mib}, 2*size), size)
-	for _, config.Platform = range rig.Platforms() {
+	platforms := rig.Platforms()
+	if rig.Kernel() != "6.12" && !rig.IsThorough() {
+		platforms = platforms[:1]
+	}
+	for _, config.Platform = range platforms {
 		s := startSandbox(t, config)
 		for _, k := range kinds {
 			t.Run(config.Platform+"/"+k.name, func(t *testing.T) {
@@ -43,6 +48,10 @@ func TestEachKindFillsTheBudget(t *testing.T) {
 	assert.GreaterOrEqual(t, size, s.stats(t).Limit*95/100)
 	for _, k := range kinds {
 		t.Run(k.name, func(t *testing.T) {
+			// The other kinds are charged as one of these is.
+			if !slices.Contains([]string{"private", "memfd", "huge_private", "private_tmpfs", "hugetlbfs", "disk"}, k.name) {
+				rig.Thorough(t)
+			}
 			j := s.startJob(t)
 			c := j.buffer(k.name, size)
 			c.readOnly = k.readOnly

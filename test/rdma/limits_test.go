@@ -77,7 +77,7 @@ func field(t *testing.T, text, name string) int {
 
 func TestOverreachKillsUnderRunc(t *testing.T) {
 	rig.LabOnly(t)
-	rig.OnKernel(t, olderKernel)
+	rig.Thorough(t)
 	c := limited(t, rig.Config{Runtime: rig.Runc})
 	for _, o := range overreaches[:3] {
 		t.Run(o.name, func(t *testing.T) {

@@ -39,6 +39,8 @@ var (
 		{"ibv_ud_pingpong -c", pingpongDone},
 		{"ibv_srq_pingpong -c -q 4", pingpongDone},
 		{"ib_atomic_bw", smallRow},
+	}
+	latencyPrograms = []program{
 		{"ib_write_lat", smallRow},
 		{"ib_read_lat", smallRow},
 		{"ib_send_lat", smallRow},
@@ -77,10 +79,17 @@ func TestPrograms(t *testing.T) {
 		assert.Equal(t, devinfo(native), devinfo(client))
 	})
 	t.Run("between sandboxes", func(t *testing.T) { runPrograms(t, server, client, mainPrograms) })
-	t.Run("with a native peer", func(t *testing.T) { runPrograms(t, native, client, mainPrograms) })
-	t.Run("other transports and latency", func(t *testing.T) {
+	t.Run("with a native peer", func(t *testing.T) {
+		rig.Slow(t)
+		runPrograms(t, native, client, mainPrograms)
+	})
+	t.Run("other transports", func(t *testing.T) {
 		rig.OnKernel(t, olderKernel)
 		runPrograms(t, server, client, morePrograms)
+	})
+	t.Run("latency", func(t *testing.T) {
+		rig.Thorough(t)
+		runPrograms(t, server, client, latencyPrograms)
 	})
 	t.Run("ibv_xsrq_pingpong fails as on the host", func(t *testing.T) {
 		if !rig.SoftRoCE() {

@@ -52,7 +52,12 @@ func TestDeviceTrouble(t *testing.T) {
 		onHost(t, "ip link set shaky0 up")
 		both(t, "ok", "event", eventPortActive)
 		both(t, healthy, "probe")
-		both(t, "ok", "resume")
+		if rig.Kernel() == "6.12" {
+			both(t, "ok", "resume")
+		} else {
+			// This kernel's Soft-RoCE may fail the connection, also under runc.
+			both(t, "ok|Flushed", "resume")
+		}
 	})
 	t.Run("address removed", func(t *testing.T) {
 		onHost(t, "ip addr delete "+address+"/24 dev shaky0")

@@ -53,7 +53,7 @@ func plan(thorough bool) []boot {
 		"runtime": "TestRevokeAtAnyMoment TestCheckpointRevokes TestRevokeLooksLikeRemoval " +
 			"TestRulesConfineTenants TestPerftestUnderStrictRules TestBadRulesStopCreate",
 	}
-	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc TestWriteBandwidth"}
+	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc"}
 	if thorough {
 		onCards["rdma"], onCards["cm"], behindIOMMU["cards"] = everyTest, everyTest, everyTest
 	}

@@ -69,6 +69,13 @@ COMMAND(cm_event)
 // Uses the connection and the region from before the trouble.
 COMMAND(resume)
 {
+	post(loop.initiator, IBV_WR_RDMA_WRITE, range_of(region), range_of(region));
+	enum ibv_wc_status status = next_completion(loop.cq);
+
+	if (status != IBV_WC_SUCCESS) {
+		ANSWER("%s", ibv_wc_status_str(status));
+		return;
+	}
 	check_coherent(&loop, region);
 	ANSWER("ok");
 }
