@@ -3,6 +3,7 @@
 package network
 
 import (
+	"errors"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -142,11 +143,14 @@ func execDuringRestore(t *testing.T, c *rig.Container, restore *rig.Process) {
 	args := map[string]any{"argv": []string{"/bin/true"}, "ContainerID": c.ID}
 	for deadline := time.Now().Add(5 * time.Minute); ; {
 		err := sentry.Call("containerManager.ExecuteAsync", &args, new(int32))
-		if err == nil {
+		// A restore ends by hanging up on its clients.
+		if !errors.As(err, new(urpc.RemoteError)) {
 			break
 		}
-		require.ErrorAs(t, err, new(urpc.RemoteError), "the Sentry is gone")
 		require.True(t, restore.Running() && time.Now().Before(deadline), "%v: %s", err, restore)
 	}
-	rig.Eventually(t, func() error { return c.Command("exec", c.ID, "/bin/true").Run() })
+	rig.Eventually(t, func() error {
+		require.True(t, restore.Running(), "the Sentry is gone: %s", restore)
+		return c.Command("exec", c.ID, "/bin/true").Run()
+	})
 }
