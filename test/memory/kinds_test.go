@@ -32,6 +32,11 @@ func TestEachKindCarriesBytes(t *testing.T) {
 					j.do(c.as("check"))
 				}
 				c.readOnly = true
+				if rig.Kernel() == "6.1" && (k.name == "disk" || k.name == "erofs") {
+					// This kernel pins only for writing.
+					j.expect("EFAULT", c)
+					return
+				}
 				j.do(c)
 				j.do(c.as("check"))
 			})

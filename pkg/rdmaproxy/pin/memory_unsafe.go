@@ -14,8 +14,8 @@ type reservation struct {
 }
 
 // mapRuns maps runs side by side at addr, with an inaccessible page after them.
-// ownWritable leaves the sandbox's own memory writable in any case.
-func mapRuns(runs []Run, length uint64, writable, ownWritable bool) (res reservation, addr uintptr, err error) {
+// With alwaysWritable, only a file that is on disk or open for reading stays read-only.
+func mapRuns(runs []Run, length uint64, writable, alwaysWritable bool) (res reservation, addr uintptr, err error) {
 	alignment, phase, slack := layOut(runs)
 	res.length = length + alignment + 2*slack
 	var errno unix.Errno
@@ -29,9 +29,10 @@ func mapRuns(runs []Run, length uint64, writable, ownWritable bool) (res reserva
 	next := addr
 	for i, run := range runs {
 		if file, ok := run.Store.(FileStore); ok {
-			err = mapFile(file, run, next, writable, i == 0, i == len(runs)-1)
+			forWriting := writable || alwaysWritable && file.Kind().Writable() && openForWriting(file)
+			err = mapFile(file, run, next, forWriting, i == 0, i == len(runs)-1)
 		} else {
-			err = duplicate(run, next, writable || ownWritable)
+			err = duplicate(run, next, writable || alwaysWritable)
 		}
 		if err != nil {
 			res.unmap()
@@ -70,6 +71,11 @@ func duplicate(run Run, at uintptr, writable bool) error {
 		return errno
 	}
 	return nil
+}
+
+func openForWriting(file FileStore) bool {
+	flags, err := unix.FcntlInt(uintptr(file.FD()), unix.F_GETFL, 0)
+	return err == nil && flags&unix.O_ACCMODE == unix.O_RDWR
 }
 
 func mapFile(file FileStore, run Run, at uintptr, writable, first, last bool) error {
