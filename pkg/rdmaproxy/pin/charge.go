@@ -54,7 +54,7 @@ func (l *Ledger) underLock(test func() error) error {
 func (a *Account) checkGrowth(bytes uint64) error {
 	return a.ledger.underLock(func() error {
 		defer a.ledger.publishLocked()
-		return a.mayGrowLocked(bytes, bytes)
+		return a.mayGrowLocked(a.pinnedLocked(), [2]uint64{bytes, bytes})
 	})
 }
 
@@ -62,7 +62,10 @@ func (a *Account) checkGrowth(bytes uint64) error {
 func (a *Account) check(r *Region, unnamed uint64) error {
 	return a.ledger.underLock(func() error {
 		defer a.ledger.publishLocked()
-		_, err := a.measureLocked(r, unnamed)
+		_, err := a.enterLocked(r, unnamed)
+		if err == nil {
+			a.countLocked(r, -1)
+		}
 		return err
 	})
 }
@@ -71,11 +74,10 @@ func (a *Account) check(r *Region, unnamed uint64) error {
 func (a *Account) charge(r *Region) error {
 	return a.ledger.underLock(func() error {
 		defer a.ledger.publishLocked()
-		growth, err := a.measureLocked(r, 0)
+		growth, err := a.enterLocked(r, 0)
 		if err != nil {
 			return err
 		}
-		a.countLocked(r, 1)
 		r.unsettled = growth
 		for i, t := range a.tallies() {
 			t.unsettled += growth[i]
@@ -89,38 +91,49 @@ func (a *Account) charge(r *Region) error {
 	})
 }
 
-// measureLocked returns what a region would add to each tally, if all limits allow it.
-func (a *Account) measureLocked(r *Region, unnamed uint64) (growth [2]uint64, err error) {
-	l := a.ledger
+// enterLocked counts a region, if all limits allow it with unnamed bytes more. It
+// returns what both add to each tally.
+func (a *Account) enterLocked(r *Region, unnamed uint64) (growth [2]uint64, err error) {
+	l, before := a.ledger, a.pinnedLocked()
 	a.countLocked(r, 1)
-	sandbox, container, registered, runs, files := l.tally.bytes, a.tally.bytes, l.tally.allRegistered(), l.runs, len(l.files)
-	a.countLocked(r, -1)
-	growth = [2]uint64{sandbox - l.tally.bytes + unnamed, container - a.tally.bytes + unnamed}
-	if err := a.mayGrowLocked(growth[0], growth[1]); err != nil {
-		return growth, err
+	growth = [2]uint64{l.tally.bytes - before[0] + unnamed, a.tally.bytes - before[1] + unnamed}
+	if err = a.mayGrowLocked(before, growth); err == nil {
+		err = l.checkBookkeepingLocked(r)
 	}
-	switch allowedRuns, budget := int(l.affordableLocked(maxRuns, memoryPerRun)), l.budgetLocked(); {
-	case runs > allowedRuns:
-		err = &LimitError{ReasonScatter, fmt.Sprintf("pinned memory would lie in %d pieces, and %d are allowed", runs, allowedRuns)}
-	case files > maxFiles:
-		err = &LimitError{ReasonScatter, fmt.Sprintf("pinned memory would lie in %d host files, and %d are allowed", files, maxFiles)}
-	case registered/maxOverlap > budget:
-		err = overBudget(ReasonOverlap, "the allowance for registering pages again", r.span, registered-r.span, budget*maxOverlap)
+	if err != nil {
+		a.countLocked(r, -1)
 	}
 	return growth, err
 }
 
-// mayGrowLocked must be followed by publishLocked.
-func (a *Account) mayGrowLocked(sandboxGrowth, containerGrowth uint64) error {
-	l := a.ledger
-	if budget := l.budgetLocked(); sandboxGrowth > 0 && l.tally.bytes+sandboxGrowth > budget {
-		return overBudget(ReasonSandbox, "the sandbox's pin budget", sandboxGrowth, l.tally.bytes, budget)
+// checkBookkeepingLocked tests the limits other than budgets, once r is counted.
+func (l *Ledger) checkBookkeepingLocked(r *Region) error {
+	registered, budget := l.tally.allRegistered(), l.budgetLocked()
+	switch allowedRuns := int(l.affordableLocked(maxRuns, memoryPerRun)); {
+	case l.runs > allowedRuns:
+		return &LimitError{ReasonScatter, fmt.Sprintf("pinned memory would lie in %d pieces, and %d are allowed", l.runs, allowedRuns)}
+	case len(l.files) > maxFiles:
+		return &LimitError{ReasonScatter, fmt.Sprintf("pinned memory would lie in %d host files, and %d are allowed", len(l.files), maxFiles)}
+	case registered/maxOverlap > budget:
+		return overBudget(ReasonOverlap, "the allowance for registering pages again", r.span, registered-r.span, budget*maxOverlap)
 	}
-	if budget := a.budgetLocked(); containerGrowth > 0 && a.tally.bytes+containerGrowth > budget {
-		return overBudget(ReasonContainer, "the container's pin budget", containerGrowth, a.tally.bytes, budget)
-	}
-	return l.growNodeLocked(sandboxGrowth)
+	return nil
 }
+
+// mayGrowLocked tests the growth of each tally from what it had pinned. It must be
+// followed by publishLocked.
+func (a *Account) mayGrowLocked(pinned, growth [2]uint64) error {
+	l := a.ledger
+	if budget := l.budgetLocked(); growth[0] > 0 && pinned[0]+growth[0] > budget {
+		return overBudget(ReasonSandbox, "the sandbox's pin budget", growth[0], pinned[0], budget)
+	}
+	if budget := a.budgetLocked(); growth[1] > 0 && pinned[1]+growth[1] > budget {
+		return overBudget(ReasonContainer, "the container's pin budget", growth[1], pinned[1], budget)
+	}
+	return l.growNodeLocked(pinned[0], growth[0])
+}
+
+func (a *Account) pinnedLocked() [2]uint64 { return [2]uint64{a.ledger.tally.bytes, a.tally.bytes} }
 
 // tallies returns the sandbox's and the container's.
 func (a *Account) tallies() [2]*tally { return [2]*tally{&a.ledger.tally, &a.tally} }

@@ -34,12 +34,12 @@ func (l Limit) Budget(memoryLimit, hostMemory uint64) uint64 {
 // NodeBudget returns the budget of a whole host.
 func (l Limit) NodeBudget(hostMemory uint64) uint64 { return l.of(hostMemory, defaultPercent) }
 
-// growNodeLocked takes bytes more of the node's budget, until publishLocked.
-func (l *Ledger) growNodeLocked(bytes uint64) error {
+// growNodeLocked takes bytes more than pinned of the node's budget, until publishLocked.
+func (l *Ledger) growNodeLocked(pinned, bytes uint64) error {
 	if bytes == 0 {
 		return nil
 	}
-	return l.room.node.Grow(l.tally.bytes + bytes)
+	return l.room.node.Grow(pinned + bytes)
 }
 
 func (l *Ledger) publishLocked() { l.room.node.Publish(l.tally.bytes, l.cache.bytes) }

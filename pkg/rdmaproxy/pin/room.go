@@ -83,9 +83,8 @@ type room struct {
 
 	mu   sync.Mutex
 	line []*claim // guarded by mu
-	// named and unnamed add up what the line would cost if no page were resident.
-	named   footprint // guarded by mu
-	unnamed uint64    // guarded by mu
+	// most adds up what the line would cost if no page were resident or shared.
+	most uint64 // guarded by mu
 	// announced adds up what the claims have told other sandboxes.
 	announced uint64 // guarded by mu
 }
@@ -111,13 +110,13 @@ func (r *room) join(c, old *claim) (worst uint64) {
 	r.announceLocked(c, c.most())
 	if i := slices.Index(r.line, old); i >= 0 {
 		r.announceLocked(old, 0)
-		r.countLocked(old, -1)
+		r.most -= old.most()
 		r.line[i] = c
 	} else {
 		r.line = append(r.line, c)
 	}
-	r.countLocked(c, 1)
-	return r.named.bytes + r.unnamed
+	r.most += c.most()
+	return r.most
 }
 
 // leave ends a claim, which may be nil or have left already.
@@ -126,14 +125,9 @@ func (r *room) leave(c *claim) {
 	defer r.mu.Unlock()
 	if i := slices.Index(r.line, c); i >= 0 {
 		r.line = slices.Delete(r.line, i, i+1)
-		r.countLocked(c, -1)
+		r.most -= c.most()
 		r.announceLocked(c, 0)
 	}
-}
-
-func (r *room) countLocked(c *claim, delta int32) {
-	r.named.update(c.runs, nil, delta)
-	r.unnamed += uint64(int64(delta) * int64(c.copies+c.overhead))
 }
 
 // admit returns once c has its room, in the place of old. After an error neither
