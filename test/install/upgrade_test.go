@@ -4,6 +4,7 @@ package install
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 	"testing"
 
@@ -39,7 +40,7 @@ func TestUpgrade(t *testing.T) {
 			second.Do(t, "check", 2)
 			assert.Regexp(t, `"mr": ?3\b`, before.Control(t, "rdma", "stats", "--json", before.ID))
 			if order[1] == present {
-				assert.Contains(t, before.Control(t, "rdma", "stats"), before.ID)
+				assert.Contains(t, before.Control(t, "rdma", "stats"), fmt.Sprintf("%.12s", before.ID))
 				revoke := rig.Spawn(t, before.Command("rdma", "revoke", before.ID))
 				assert.NotZero(t, revoke.Wait(t))
 				assert.Contains(t, revoke.Output(), "of a release that cannot")
