@@ -225,7 +225,7 @@ func (c *Container) Log() string {
 // warnings returns the Sentry's last warnings, and the start of any panic.
 func (c *Container) warnings() string {
 	log, crash := c.Log(), ""
-	if at := regexp.MustCompile(`(?m)^(panic|fatal error|SIG[A-Z]+): `).FindStringIndex(log); at != nil {
+	if at := regexp.MustCompile(`(?m)^(panic|fatal error|SIG[A-Z]+|unexpected .* exit|FATAL): `).FindStringIndex(log); at != nil {
 		log, crash = log[:at[0]], log[at[0]:min(len(log), at[0]+5000)]
 	}
 	lines := regexp.MustCompile(`(?m)^[WEF]\d{4} .*\n`).FindAllString(log, -1)
