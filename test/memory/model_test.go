@@ -234,7 +234,9 @@ func (m *model) note(step, outcome string) {
 // take runs steps at once, and checks the promises after them.
 func (m *model) take(commands ...command) {
 	t := m.t
-	charged, shared := m.lastCharge, m.sandbox.counter(t, "memory.stat", "shmem")
+	// khugepaged fills the holes in a huge page when it likes, which is no step's doing.
+	collapses := func() int { return m.sandbox.counter(t, "memory.stat", "thp_collapse_alloc") }
+	charged, collapsed, shared := m.lastCharge, collapses(), m.sandbox.counter(t, "memory.stat", "shmem")
 	answers := m.ask(commands...)
 	for i, c := range commands {
 		m.note(c.String(), c.name+" "+answers[i])
@@ -251,7 +253,7 @@ func (m *model) take(commands ...command) {
 	if len(commands) == 1 && answers[0] == "ENOMEM" {
 		require.Equal(t, charged, m.lastCharge, "a refusal was charged")
 		rig.Eventually(t, func() error {
-			if grown := m.usage().shared - shared; grown > mib {
+			if grown := m.usage().shared - shared - (collapses()-collapsed)*hugePage; grown > mib {
 				return fmt.Errorf("a refusal committed %d bytes", grown)
 			}
 			return nil
