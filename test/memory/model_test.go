@@ -228,6 +228,9 @@ func (m *model) changeLimit() {
 func (m *model) note(step, outcome string) {
 	m.taken++
 	m.outcomes[outcome]++
+	if m.taken%1000 == 0 {
+		m.t.Logf("%d steps", m.taken)
+	}
 	m.recent = append(m.recent[max(0, len(m.recent)-19):], step+": "+outcome)
 }
 
