@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -62,6 +64,7 @@ func TestModel(t *testing.T) {
 	if rig.SoftRoCE() {
 		t.Skip("the lab runs this on the emulated ConnectX")
 	}
+	cacheSentry(t)
 	config := volumes(t, rig.Config{MemoryLimit: modelLimit}, modelBuffers*largestBuffer+modelLimit*2)
 	config = withImage(t, config, largestBuffer)
 	for i, platform := range rig.Platforms() {
@@ -74,6 +77,17 @@ func TestModel(t *testing.T) {
 			m.job = m.sandbox.startJob(t)
 			m.run()
 		})
+	}
+}
+
+// cacheSentry charges the Sentry's code to the test's cgroup. In the sandbox's,
+// each reclaim would evict it, and a step would take seconds.
+func cacheSentry(t *testing.T) {
+	runsc, err := exec.LookPath(rig.RunscPath())
+	require.NoError(t, err)
+	for _, path := range []string{runsc, filepath.Join(filepath.Dir(runsc), "gvisor-bin", "gvisor_sentry")} {
+		_, err := os.ReadFile(path)
+		require.NoError(t, err)
 	}
 }
 
