@@ -89,3 +89,15 @@ func TestHugeTLBRequestsGetHugePages(t *testing.T) {
 		})
 	}
 }
+
+func TestPartOfAHugeTLBPageIsTreatedAsOnLinux(t *testing.T) {
+	rig.Slow(t)
+	rig.LabOnly(t)
+	config := volumes(t, rig.Config{Runtime: rig.Runc}, 8*hugePage)
+	underRunc := rig.Start(t, config).Run(t, "hugetlb_parts")
+	assert.Contains(t, underRunc, "munmap(at, PAGE): EINVAL")
+	for _, platform := range rig.Platforms() {
+		config.Runtime, config.Platform = rig.Runsc, platform
+		assert.Equal(t, underRunc, startSandbox(t, config).Run(t, "hugetlb_parts"), platform)
+	}
+}

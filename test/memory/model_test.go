@@ -257,7 +257,9 @@ func (m *model) take(commands ...command) {
 	answers := m.ask(commands...)
 	for i, c := range commands {
 		m.note(c.String(), c.name+" "+answers[i])
-		if answers[i] != "ok" {
+		if c.name == "discard" && c.kind == "hugetlbfs" && c.offset%hugePage != 0 {
+			require.Equal(t, "EINVAL", answers[i])
+		} else if answers[i] != "ok" {
 			require.Contains(t, []string{"register ENOMEM", "fork ENOMEM"}, c.name+" "+answers[i])
 		} else if c.name == "register" {
 			m.live = append(m.live, c)
