@@ -62,8 +62,10 @@ type claim struct {
 	runs []Run
 	// copies is memory that no run names yet.
 	copies, overhead uint64
-	admitted         bool   // guarded by room.mu
-	announced        uint64 // guarded by room.mu
+	// renews says that it replaces an admitted claim, which had the same overhead.
+	renews    bool
+	admitted  bool   // guarded by room.mu
+	announced uint64 // guarded by room.mu
 }
 
 // room admits each commit before it happens.
@@ -111,7 +113,7 @@ func (r *room) join(c, old *claim) (worst uint64) {
 	if i := slices.Index(r.line, old); i >= 0 {
 		r.announceLocked(old, 0)
 		r.most -= old.most()
-		r.line[i] = c
+		r.line[i], c.renews = c, old.admitted
 	} else {
 		r.line = append(r.line, c)
 	}
@@ -199,6 +201,11 @@ func (r *room) examine(c *claim) *shortage {
 	releasing := r.gauge.Releasing()
 	own := cost(c)
 	r.announce(c, own)
+	// Reading a file to copy it fills the page cache, which may pass for pinned. To
+	// refuse now would leave the copies behind.
+	if c.renews && own == c.overhead {
+		return nil
+	}
 	if c.overhead <= smallOverhead && own == c.overhead {
 		left, limit := r.gauge.Room(c.overhead+lastMargin, r.cache.Load())
 		if left >= c.overhead+lastMargin {

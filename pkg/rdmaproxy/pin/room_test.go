@@ -68,6 +68,26 @@ func TestOnlyAbsentPagesAndCopiesTakeRoom(t *testing.T) {
 	assert.Zero(t, s.waits, "what cannot fit is refused at once")
 }
 
+// copyingSpace lets a test act when its pages are copied.
+type copyingSpace struct {
+	*space
+	onCopy func()
+}
+
+func (s copyingSpace) Pin(runs []Run, start, length uint64, writable bool) ([]Run, error) {
+	s.onCopy()
+	return s.space.Pin(runs, start, length, writable)
+}
+
+func TestRegionIsNotRefusedOnceItsCopiesAreMade(t *testing.T) {
+	l, s := newLimited(t, 13*mib)
+	s.shared = true
+	mustPin(t, l.Account, copyingSpace{s.space, func() {
+		l.touch(0, 12*mib)
+		l.limit = l.memory.resident()
+	}}, 0, 12*mib).Release()
+}
+
 func TestPinnedCacheIsNotRoom(t *testing.T) {
 	l, s := newLimited(t, 9*mib)
 	file := newStore(t, 6*mib)
