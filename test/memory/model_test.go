@@ -56,6 +56,7 @@ type model struct {
 	taken    int
 	outcomes map[string]int
 	recent   []string
+	asked    []command
 }
 
 // The card is the witness of what the host has pinned.
@@ -104,7 +105,7 @@ func (m *model) run() {
 	defer func() {
 		t.Logf("seed %d, %d steps: %v", *seed, m.taken, m.outcomes)
 		if t.Failed() {
-			t.Logf("last steps: %q\n%s", m.recent, m.sandbox.Cgroup(t, "memory.stat"))
+			t.Logf("last steps: %q\nlast asked: %v\n%s", m.recent, m.asked, m.sandbox.Cgroup(t, "memory.stat"))
 		}
 	}()
 	for m.taken < *steps {
@@ -254,6 +255,7 @@ func (m *model) take(commands ...command) {
 	// khugepaged fills the holes in a huge page when it likes, which is no step's doing.
 	collapses := func() int { return m.sandbox.counter(t, "memory.stat", "thp_collapse_alloc") }
 	charged, collapsed, shared := m.lastCharge, collapses(), m.sandbox.counter(t, "memory.stat", "shmem")
+	m.asked = commands
 	answers := m.ask(commands...)
 	for i, c := range commands {
 		m.note(c.String(), c.name+" "+answers[i])

@@ -162,8 +162,12 @@ func (p *Process) Signal(t T, sig syscall.Signal) {
 }
 
 func lastLines(text string, n int) string {
-	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
-	return strings.Join(lines[max(0, len(lines)-n):], "\n")
+	text = strings.TrimRight(text, "\n")
+	start := len(text)
+	for ; n > 0 && start >= 0; n-- {
+		start = strings.LastIndexByte(text[:start], '\n')
+	}
+	return text[start+1:]
 }
 
 // Talker is a C client that answers each line of input with a line "= ANSWER".
