@@ -46,9 +46,6 @@ type Job struct {
 	IOMMU bool
 	// LineRate, unless it is zero, is the MB/s that each ConnectX can send.
 	LineRate float64
-	// ShadowPaging keeps the guest's KVM from using emulated nested paging,
-	// under which minutes of fork and mmap can crash a virtual CPU.
-	ShadowPaging bool
 	// Systemd makes systemd the first process, with no service started.
 	Systemd bool
 	// Script is run by bash, as root.
@@ -167,18 +164,15 @@ func (im *Image) boot(ctx context.Context, job Job, accel string) (int, error) {
 // qemu returns the command for the image's own QEMU: that of Debian 12 makes
 // the guest panic when its kernel patches its own code.
 func (im *Image) qemu(ctx context.Context, dir string, job Job, accel string) *exec.Cmd {
+	if accel == "tcg" {
+		accel += ",thread=multi"
+	}
 	kernel := filepath.Join(im.dir, "kernels", job.Kernel)
 	escape := strings.NewReplacer(",", ",,").Replace
 	// A busy host starves the guest, whose watchdogs would take that for a fault.
 	options := "console=ttyS0 loglevel=5 panic=-1 mitigations=off nowatchdog no_timer_check tsc=reliable"
 	if job.IOMMU {
 		options += " intel_iommu=on iommu.strict=1"
-	}
-	if accel == "tcg" {
-		accel += ",thread=multi"
-		if job.ShadowPaging {
-			options += " kvm_amd.npt=0"
-		}
 	}
 	// An IOMMU must come before all other devices.
 	args := append(cardArguments(dir, job),

@@ -5,6 +5,7 @@ package runtime
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -31,6 +32,7 @@ func TestRevokeAtAnyMoment(t *testing.T) {
 	rounds := 3
 	if rig.IsThorough() {
 		rounds = 200
+		useShadowPaging(t)
 	}
 	for _, platform := range rig.Platforms() {
 		t.Run(platform, func(t *testing.T) {
@@ -186,4 +188,18 @@ func TestCheckpointRevokes(t *testing.T) {
 	serve(server, other, true)
 	assert.GreaterOrEqual(t, statsOf(t, restored).Pinned, poolMiB*mib)
 	server.Exit(t)
+}
+
+// useShadowPaging keeps the lab's KVM off emulated nested paging, on which
+// minutes of fork and mmap crash a virtual CPU, with or without RDMA.
+func useShadowPaging(t *testing.T) {
+	if _, err := os.Stat("/sys/module/kvm_amd"); err != nil || !rig.InLab() {
+		return
+	}
+	reload := func(option string) {
+		rig.Host(t, "modprobe", "-r", "kvm_amd")
+		rig.Host(t, "modprobe", "kvm_amd", option)
+	}
+	reload("npt=0")
+	t.Cleanup(func() { reload("npt=1") })
 }
