@@ -12,9 +12,9 @@
 static int fd;
 
 // Asks for less than whole pages, which Linux rounds up.
-static char *map_written(void)
+static char *map_written(char *hint)
 {
-	char *start = mmap(NULL, LENGTH - PAGE, ANY_ACCESS, MAP_SHARED, fd, 0);
+	char *start = mmap(hint, LENGTH - PAGE, ANY_ACCESS, MAP_SHARED, fd, 0);
 
 	CHECK(start != MAP_FAILED);
 	for (size_t i = 0; i < LENGTH; i += PAGE)
@@ -33,7 +33,7 @@ static void check_and_unmap(char *start)
 
 #define TRY(call)                                                                   \
 	do {                                                                        \
-		char *at = map_written();                                           \
+		char *at = map_written(NULL);                                       \
 		bool failed = (long)(call) == -1;                                   \
 		printf("%s: %s\n", #call, failed ? strerrorname_np(errno) : "ok"); \
 		check_and_unmap(at);                                                \
@@ -46,6 +46,14 @@ int main(void)
 
 	snprintf(path, sizeof(path), "%s/XXXXXX", MUST(getenv("hugetlbfs")));
 	CHECK((fd = mkstemp(path)) >= 0 && unlink(path) == 0 && ftruncate(fd, LENGTH) == 0);
+
+	// A mapping is aligned even where the first hole that fits, or the hint, is not.
+	char *reserved = mmap(NULL, 8 * HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *hole = reserved + (-(uintptr_t)reserved & (HUGE_PAGE - 1)) + PAGE;
+
+	CHECK(reserved != MAP_FAILED && munmap(hole, LENGTH + HUGE_PAGE) == 0);
+	check_and_unmap(map_written(NULL));
+	check_and_unmap(map_written(hole));
 
 	TRY(madvise(at + PAGE, PAGE, MADV_DONTNEED));
 	TRY(madvise(at, PAGE, MADV_DONTNEED));
