@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
@@ -19,6 +20,16 @@ var suiteRunner string
 // racyTest fails now and then under runc too, so it says nothing about the sandbox. The
 // verbs client resizes a queue without the race.
 const racyTest = "test_cq.CQTest.test_resize_cq"
+
+// listedDifferences are the tests that meet a difference which docs/compatibility.md lists,
+// each with the text by which it shows.
+var listedDifferences = map[string]string{
+	// mlx5dv's flow steering is refused.
+	"test_mlx5_flow.Mlx5MatcherTest.test_create_empty_matcher": "Matcher creation is not supported",
+	"test_mlx5_flow.Mlx5MatcherTest.test_create_smac_matcher":  "Matcher creation is not supported",
+	// SHM_HUGETLB needs no pool, and this test wants it to fail when it sees none.
+	"test_mlx5_huge_page.ResourcesOnHugePageTest.test_obj_on_huge": "PyverbsRDMAError not raised",
+}
 
 type suiteResult struct{ name, outcome, output string }
 
@@ -35,7 +46,8 @@ func runSuite(t *testing.T, runtime rig.Runtime, names ...string) []suiteResult 
 	return results
 }
 
-// TestRDMACoreSuite wants each test that passes under runc to pass in a sandbox.
+// TestRDMACoreSuite wants each test that passes under runc to pass in a sandbox, or to
+// meet a listed difference.
 func TestRDMACoreSuite(t *testing.T) {
 	rig.Thorough(t)
 	var wanted []string
@@ -53,7 +65,9 @@ func TestRDMACoreSuite(t *testing.T) {
 	require.Len(t, results, len(wanted))
 	passed := 0
 	for _, result := range results {
-		if result.outcome == "passed" {
+		if sign, listed := listedDifferences[result.name]; listed {
+			assert.Contains(t, result.output, sign, "%s %s in the sandbox", result.name, result.outcome)
+		} else if result.outcome == "passed" {
 			passed++
 		} else {
 			t.Errorf("%s passed under runc, and %s in the sandbox:%s", result.name, result.outcome, result.output)

@@ -10,6 +10,7 @@ import gc
 import importlib
 import os
 import pathlib
+import random
 import signal
 import sys
 import unittest
@@ -43,6 +44,8 @@ def load() -> Iterator[unittest.TestCase]:
 
 
 def run(test: unittest.TestCase) -> str:
+    # Some tests draw flags that the device may lack, so every runtime must draw the same.
+    random.seed(test.id())
     result = unittest.TestResult()
     test.run(result)
     problems = result.errors + result.failures
