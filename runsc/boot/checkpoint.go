@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/context"
@@ -19,14 +20,13 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 )
 
+// savePatience is how long a checkpoint waits for the host to destroy all objects.
+const savePatience = 5 * time.Minute
+
 // BeforeSave implements boot.Extension.BeforeSave. A failure after revokeToSave would
 // kill the sandbox.
 func (p *proxy) BeforeSave() (done func(), err error) {
-	freeze := p.verbs.Freeze
-	if p.conf.RevokeToSave {
-		freeze = p.verbs.FreezeForRevoke
-	}
-	if done, err = freeze(); err != nil && !p.conf.RevokeToSave {
+	if done, err = p.account.Freeze(p.conf.RevokeToSave); err != nil && !p.conf.RevokeToSave {
 		return nil, fmt.Errorf("cannot checkpoint: %w, or run the sandbox with --rdmaproxy-checkpoint=revoke", err)
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot checkpoint: %w", err)
@@ -42,8 +42,8 @@ func (p *proxy) revokeToSave() error {
 	}
 	p.awaitOpens()
 	p.cmFiles.Detach()
-	p.revoke(p.grants("", ""))
-	thaw, err := p.verbs.Freeze()
+	p.revoke(p.grants("", "")).Wait(savePatience)
+	thaw, err := p.account.Freeze(false)
 	if err != nil {
 		return fmt.Errorf("cannot checkpoint, though the RDMA devices were revoked: %w", err)
 	}
@@ -58,7 +58,7 @@ func (p *proxy) restoreContext(ctx context.Context) context.Context {
 	return context.WithValues(ctx, map[any]any{
 		ctxProxy{}:       p,
 		cmdev.CtxFiles{}: &p.cmFiles,
-		uverbs.CtxRestore{}: uverbs.Restore{Files: &p.files, Sandbox: p.verbs, Loaded: func() {
+		uverbs.CtxRestore{}: uverbs.Restore{Files: &p.files, Loaded: func() {
 			for _, g := range p.grants("", "") {
 				g.container.view.SetGeneration(g.device.Index, p.files.Generation.Load())
 			}

@@ -5,31 +5,33 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/cm"
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/netdev"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 )
 
+// deletePatience is how long the end of a container waits for its pins to come back.
+const deletePatience = time.Second
+
 // container is what one container was given.
 type container struct {
-	id    string
-	verbs *rdmaproxy.Container
+	id, name string
+	account  *account.Container
 	// topology is empty, not nil, if the container has no devices.
 	topology *topology.Description
 	refused  []topology.CharDev
 	nodes    []specs.LinuxDevice
 	// view is nil if the container has no devices.
-	view  *topology.View
-	rules reach.Rules
+	view *topology.View
 
 	// mu is held for reading while nodeDir or presence is in use.
 	mu sync.RWMutex
@@ -42,11 +44,11 @@ type container struct {
 
 // addContainer owns fds, which are the files of args, also when it fails.
 func (p *proxy) addContainer(args *api.Container, fds []int) error {
-	c := &container{id: args.ID, topology: new(topology.Description), refused: args.Refused, nodes: args.Nodes, nodeDir: -1}
+	c := &container{id: args.ID, name: args.Name, topology: new(topology.Description), refused: args.Refused, nodes: args.Nodes, nodeDir: -1}
 	// An earlier start of this container may have failed.
 	p.ContainerDestroyed(c.id)
-	var err error
-	if c.rules, err = p.rulesOf(args); err != nil {
+	rules, err := p.rulesOf(args)
+	if err != nil {
 		closeAll(fds)
 		return err
 	}
@@ -58,21 +60,21 @@ func (p *proxy) addContainer(args *api.Container, fds []int) error {
 		}
 		c.topology, c.view, c.nodeDir = args.Topology, view, fds[0]
 		p.views.Add(c.id, args.Name, view)
-		p.warnIfUnlimited()
 	} else {
 		closeAll(fds)
 	}
-	limits := make(map[string]rdmaproxy.DeviceLimit)
+	limits := make(map[string]account.DeviceLimit)
 	for name, limit := range args.Resources {
-		limits[name] = rdmaproxy.DeviceLimit{Handles: limit.HcaHandles, Objects: limit.HcaObjects}
+		limits[name] = account.DeviceLimit{Handles: limit.HcaHandles, Objects: limit.HcaObjects}
 	}
-	c.verbs = p.verbs.NewContainer(rdmaproxy.ContainerConfig{
+	c.account = p.account.NewContainer(account.ContainerConfig{
 		ID: c.id, Name: args.Name, MemoryLimit: p.unenforced(c.id, args.MemoryLimit), PinLimit: args.PinLimit, DeviceLimits: limits,
-		Rules: c.rules, Ports: portTables{c.view},
+		Rules: rules, Ports: portTables{c.view},
 	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.containers[c.id] = c
+	p.admitLocked(c)
 	return nil
 }
 
@@ -113,9 +115,10 @@ func (p *proxy) ContainerDestroyed(id string) {
 	}
 	p.views.Remove(id)
 	c.closeHostFiles()
-	c.verbs.Close()
+	c.account.Close()
+	p.awaitOpens()
 	// A file that lives on in a sibling must not hold the device.
-	p.files.Revoke(func(o uverbs.Owner) bool { return o.Container == c.verbs })
+	p.files.Revoke(func(o uverbs.Owner) bool { return o.Container == c.account }).Wait(deletePatience)
 }
 
 // attach makes the container's devices and their network interfaces known to the
@@ -191,27 +194,17 @@ func (c *container) isGone() bool {
 	return c.nodeDir < 0
 }
 
-// cmGrant confines rdma_cm to the container's devices. A channel that outlives
-// the container, in the hands of a sibling, has none.
-func (c *container) cmGrant() cm.Grant {
-	return cm.Grant{
-		Container: c.id,
-		Device: func(index uint32) (cm.Device, bool) {
-			dev := c.topology.Device(index)
-			if dev == nil || c.isGone() || c.verbs.Admission(dev.Name) != rdmaproxy.Admitted {
-				return cm.Device{}, false
-			}
-			return cm.Device{IWARP: dev.Protocol == "iw"}, true
-		},
-		OwnsQP: func(index, qpn uint32) bool {
-			dev := c.topology.Device(index)
-			return dev != nil && c.verbs.OwnsQP(dev.Name, qpn)
-		},
-		Rules: c.rules, Report: c.verbs.Report, Throttle: c.verbs.Throttle, ShownIndex: c.view.ShownIndex,
-		Refused: func(action, why string) {
-			c.verbs.Remember(rdmaproxy.Refusal{Action: "rdma_cm " + action, Reason: reasonCM, Advice: why})
-		},
+// Account implements cm.Grant.Account.
+func (c *container) Account() *account.Container { return c.account }
+
+// Device implements cm.Grant.Device. A channel that outlives the container, in the hands of a
+// sibling, has none.
+func (c *container) Device(index uint32) (cm.Device, bool) {
+	dev := c.topology.Device(index)
+	if dev == nil || c.isGone() {
+		return cm.Device{}, false
 	}
+	return cm.Device{Device: c.account.Device(dev.Name), IWARP: dev.Protocol == "iw", ShownIndex: c.view.ShownIndex(index)}, true
 }
 
 func closeAll(fds []int) {

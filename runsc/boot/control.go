@@ -129,7 +129,7 @@ func (r *RDMA) UpdateContainer(args *api.Update, _ *struct{}) error {
 	r.proxy.followMemoryLimit()
 	// A container that has yet to start will bring its limit along.
 	if c := r.proxy.container(args.ID); c != nil {
-		c.verbs.SetMemoryLimit(r.proxy.unenforced(args.ID, args.MemoryLimit))
+		c.account.Pins().SetMemoryLimit(r.proxy.unenforced(args.ID, args.MemoryLimit))
 	}
 	return nil
 }

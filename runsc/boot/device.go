@@ -12,7 +12,9 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
 	cmdev "github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/cm"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
@@ -106,11 +108,11 @@ func (p *proxy) openUverbs(t *kernel.Task, c *container, dev *topology.Device, m
 }
 
 func (c *container) owner(dev *topology.Device) uverbs.Owner {
-	return uverbs.Owner{Container: c.verbs, Device: rdmaproxy.Device{Name: dev.Name, DriverID: uint32(dev.DriverID)}}
+	return uverbs.Owner{Container: c.account, Device: verbs.Device{Name: dev.Name, DriverID: uint32(dev.DriverID)}}
 }
 
 func (p *proxy) openCM(t *kernel.Task, c *container) (cmdev.Params, error) {
-	leave, err := p.verbs.Occupy()
+	leave, err := p.account.Occupy()
 	if err != nil {
 		return cmdev.Params{}, linuxerr.ERESTARTNOINTR
 	}
@@ -119,7 +121,7 @@ func (p *proxy) openCM(t *kernel.Task, c *container) (cmdev.Params, error) {
 		leave()
 		return cmdev.Params{}, err
 	}
-	return cmdev.Params{Proxy: p.cm, HostFD: hostFD, Grant: c.cmGrant(), OnClose: leave}, nil
+	return cmdev.Params{HostFD: hostFD, Grant: c, OnClose: leave}, nil
 }
 
 // reopenCM implements cmdev.Files.Reopen.
@@ -155,7 +157,7 @@ func (p *proxy) refuseOpen(c *container, d *device) error {
 			reason = "it is " + node.Name + ", and only uverbs and rdma_cm are proxied"
 		}
 	}
-	c.verbs.Remember(rdmaproxy.Refusal{Action: fmt.Sprintf("open %d:%d", d.major, d.minor), Reason: rdmaproxy.ReasonPolicy, Advice: reason})
+	c.account.Remember(account.Refusal{Action: fmt.Sprintf("open %d:%d", d.major, d.minor), Reason: refusal.Policy, Advice: reason})
 	p.log.Warnf("container %s: refused to open device %d:%d: %s", c.id, d.major, d.minor, reason)
 	return linuxerr.EPERM
 }

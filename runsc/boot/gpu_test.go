@@ -12,18 +12,24 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/abi/nvgpu"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
+	"gvisor.dev/gvisor/pkg/sentry/devices/nvproxy"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
 	"github.com/rdmaproxy/rdmaproxy/internal/testing/verbgen"
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/mlx5"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/gpu"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/nvidia"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
@@ -90,18 +96,17 @@ type gpuRig struct {
 }
 
 func newGPURig(t *testing.T) *gpuRig {
-	r := &gpuRig{T: t, task: newTask(t, "trainer"), proxy: newProxy(config.Config{}, new(specs.Spec), 1<<40)}
-	r.proxy.verbs = rdmaproxy.NewSandbox(rdmaproxy.Config{
-		Pin:    pin.Config{Limit: pin.Limit{Bytes: budget}, HostMemory: 1 << 40},
-		HasGPU: true,
-		Warn:   func(line string) { r.log = append(r.log, line) },
+	r := &gpuRig{T: t, task: newTask(t, "trainer"), proxy: newProxy(config.Config{HasGPU: true}, new(specs.Spec), 1<<40)}
+	r.proxy.setUp(account.Config{
+		Pin:  pin.Config{Limit: pin.Limit{Bytes: budget}, HostMemory: 1 << 40},
+		Warn: func(line string) { r.log = append(r.log, line) },
 	})
 	require.NoError(t, r.proxy.addContainer(&api.Container{ID: "trainer"}, nil))
 	kernel.Ext, memmap.Ext = kernelExtension{proxy: r.proxy}, r.proxy
 
 	r.nic = &nic{table: abi.NewTable(mlx5.Driver.Extension(driver.Options{})), memory: newMemfd(hostarch.PageSize)}
 	node := r.task.Kernel().VFS().NewAnonVirtualDentry("uverbs0")
-	r.device = must(uverbs.NewFD(r.task, r.proxy.container("trainer").verbs, rdmaproxy.Device{Name: "mlx5_0", DriverID: abi.DriverMLX5},
+	r.device = must(r.proxy.files.Open(r.task, uverbs.Owner{Container: r.proxy.container("trainer").account, Device: verbs.Device{Name: "mlx5_0", DriverID: abi.DriverMLX5}},
 		r.nic, node.Mount(), node.Dentry(), vfs.OpenOptions{Flags: linux.O_RDWR}))
 	r.scratch = r.allocate(mib, hostarch.ReadWrite).Start
 	must(r.send(r.request(r.nic.table.Method(abi.ObjectDevice, 3), verbgen.Method)))
@@ -110,12 +115,12 @@ func newGPURig(t *testing.T) *gpuRig {
 	t.Cleanup(func() {
 		r.device.DecRef(r.task)
 		totals := r.totals()
-		assert.Zero(t, totals.Pinned+totals.GPU+totals.DeviceMemory)
+		assert.Zero(t, totals.Pinned+totals.GPU+totals.Used[account.DeviceMemory])
 	})
 	return r
 }
 
-func (r *gpuRig) totals() rdmaproxy.Totals { return r.proxy.verbs.Totals() }
+func (r *gpuRig) totals() account.Totals { return r.proxy.account.Totals() }
 
 func (r *gpuRig) mmap(opts memmap.MMapOpts) hostarch.AddrRange {
 	start := must(r.task.MemoryManager().MMap(r.task, opts))
@@ -168,10 +173,11 @@ func (r *gpuRig) deregister(handle uint64) {
 	must(r.send(r.request(r.nic.table.Destructor(abi.ObjectMR), verbgen.Method).SetParam(abi.ParamSubject, handle)))
 }
 
-// cudaHostRegister does what nvproxy does for that call.
+// cudaHostRegister does what nvproxy does for that call, up to the driver's part.
 func (r *gpuRig) cudaHostRegister(ar hostarch.AddrRange) (mirror uintptr, unregister func(), err error) {
-	am, mirror, err := mirrorAppRange(r.task, r.task, ar, hostarch.ReadWrite)
-	return mirror, func() { releaseAppMirror(&am, r.task) }, err
+	call := nvidia.Meter{Tracker: r.proxy.gpu, Payer: r.proxy.gpuPayer}.Begin(r.task, "")
+	mirror, err = call.Pin(ar, hostarch.ReadWrite)
+	return mirror, call.End, err
 }
 
 // pinned reports whether anything but the task's mapping holds a page of a range.
@@ -192,14 +198,14 @@ func TestDMABufIsHeldForTheRegionsLife(t *testing.T) {
 	region := must(r.registerDMABuf(fd, 80<<30))
 	assert.Equal(t, hostFD, r.nic.dmabuf)
 	assert.NotEqual(t, int(fd), hostFD)
-	assert.EqualValues(t, 80<<30, r.totals().DeviceMemory)
+	assert.EqualValues(t, 80<<30, r.totals().Used[account.DeviceMemory])
 	assert.Zero(t, r.totals().Pinned, "it is far above the pin budget, and not charged to it")
 
 	r.task.FDTable().Remove(r.task, fd).DecRef(r.task)
 	assert.True(t, isOpen(hostFD))
 	r.deregister(region)
 	assert.False(t, isOpen(hostFD))
-	assert.Zero(t, r.totals().DeviceMemory)
+	assert.Zero(t, r.totals().Used[account.DeviceMemory])
 }
 
 func TestOtherFDsGetLinuxsAnswers(t *testing.T) {
@@ -208,7 +214,7 @@ func TestOtherFDsGetLinuxsAnswers(t *testing.T) {
 	for fd, want := range map[int32]unix.Errno{-1: unix.EBADF, int32(r.nic.memory): unix.EBADF, notDMABuf: unix.EINVAL} {
 		_, err := r.registerDMABuf(fd, mib)
 		assert.Equal(t, want, err, "fd %d", fd)
-		assert.Zero(t, r.totals().DeviceMemory)
+		assert.Zero(t, r.totals().Used[account.DeviceMemory])
 	}
 	r.task.FDTable().Remove(r.task, notDMABuf).DecRef(r.task)
 	assert.Empty(t, r.log)
@@ -239,8 +245,8 @@ func TestCUDAPinsCountOnceUnderTheirOwnKind(t *testing.T) {
 	mirror, unregister, err := r.cudaHostRegister(buffer)
 	require.NoError(t, err)
 	assert.Equal(t, pin.Usage{Pinned: 40 * mib, Peak: 40 * mib, Limit: budget, GPU: 40 * mib}, r.totals().Usage)
-	assert.Zero(t, r.proxy.verbs.Locked(r.task.MemoryManager()), "Linux does not count these against RLIMIT_MEMLOCK")
-	listed := r.proxy.verbs.Containers()[0].Regions
+	assert.Zero(t, r.proxy.account.Ledger().Locked(r.task.MemoryManager()), "Linux does not count these against RLIMIT_MEMLOCK")
+	listed := r.proxy.account.Containers()[0].Regions
 	require.Len(t, listed, 1)
 	assert.Equal(t, "gpu cuda", listed[0].Purpose.String()+" "+listed[0].Command)
 
@@ -269,9 +275,9 @@ func TestCUDAAndRDMAShareOneBudget(t *testing.T) {
 	unregister()
 	must(r.register(second))
 	_, _, err = r.cudaHostRegister(first)
-	assert.Equal(t, unix.ENOMEM, err)
+	assert.Equal(t, nvproxy.Status(gpu.NoMemory), err)
 	assert.False(t, r.pinned(first))
-	assert.EqualValues(t, 2, r.totals().Refusals[pin.ReasonSandbox])
+	assert.EqualValues(t, 2, r.totals().Refusals[refusal.Sandbox])
 }
 
 func TestFailedCUDAPinLeavesNothing(t *testing.T) {
@@ -279,7 +285,7 @@ func TestFailedCUDAPinLeavesNothing(t *testing.T) {
 	buffer := r.allocate(40*mib, hostarch.ReadWrite)
 	require.NoError(t, r.task.MemoryManager().MUnmap(r.task, buffer.End-mib, mib/2))
 	_, _, err := r.cudaHostRegister(buffer)
-	require.Error(t, err)
+	assert.Equal(t, nvproxy.Status(nvgpu.NV_ERR_INVALID_ADDRESS), err)
 	assert.False(t, r.pinned(hostarch.AddrRange{Start: buffer.Start, End: buffer.End - mib}))
 }
 
@@ -305,11 +311,11 @@ func TestCUDAPinsAreChargedToTheTasksContainer(t *testing.T) {
 	require.NoError(t, r.proxy.addContainer(&api.Container{ID: "sidecar", PinLimit: pin.Limit{Bytes: 8 * mib}}, nil))
 	r.task = newTask(t, "sidecar")
 	_, _, err := r.cudaHostRegister(r.allocate(16*mib, hostarch.ReadWrite))
-	assert.Equal(t, unix.ENOMEM, err)
+	assert.Equal(t, nvproxy.Status(gpu.NoMemory), err)
 	_, unregister, err := r.cudaHostRegister(r.allocate(4*mib, hostarch.ReadWrite))
 	require.NoError(t, err)
 	defer unregister()
-	for _, c := range r.proxy.verbs.Containers() {
+	for _, c := range r.proxy.account.Containers() {
 		assert.EqualValues(t, map[string]int{"sidecar": 4 * mib}[c.ID], c.Totals.GPU, c.ID)
 	}
 }

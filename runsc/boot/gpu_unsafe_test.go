@@ -7,27 +7,12 @@ import (
 	_ "unsafe" // For go:linkname.
 
 	"gvisor.dev/gvisor/pkg/atomicbitops"
-	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/goid"
-	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
-	"gvisor.dev/gvisor/pkg/sentry/mm"
 )
 
-// nvproxy reaches these only once a GPU's driver has answered, so the tests call them.
-
-// appMirror is nvproxy's struct, as 40-nvproxy-pins.patch leaves it.
-type appMirror struct {
-	PinnedRanges []mm.PinnedRange
-	Addr, Len    uintptr
-	Unpin        func()
-}
-
-//go:linkname mirrorAppRange gvisor.dev/gvisor/pkg/sentry/devices/nvproxy.mirrorAppRange
-func mirrorAppRange(context.Context, *kernel.Task, hostarch.AddrRange, hostarch.AccessType) (appMirror, uintptr, error)
-
-//go:linkname releaseAppMirror gvisor.dev/gvisor/pkg/sentry/devices/nvproxy.(*appMirror).release
-func releaseAppMirror(*appMirror, context.Context)
+// nvproxy reaches this only once a GPU's driver has answered, so the tests call it.
+//
 
 //go:linkname newDMABufFD gvisor.dev/gvisor/pkg/sentry/devices/nvproxy.newDMABufFDWrapper
 func newDMABufFD(t *kernel.Task, hostFD int32) (int32, error)

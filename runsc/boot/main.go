@@ -4,6 +4,7 @@ package boot
 
 import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"gvisor.dev/gvisor/pkg/sentry/devices/nvproxy"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/state"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/netdev"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/netlink"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/nvidia"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/sysfs"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 )
@@ -55,7 +57,7 @@ func (e *sentryExtension) Boot(args *loader.Args) error {
 	p.rootID, e.proxy = args.ID, p
 
 	netlink.Install(&p.views)
-	memmap.Ext = p
+	memmap.Ext, nvproxy.Ext = p, nvidia.Meter{Tracker: p.gpu, Payer: p.gpuPayer}
 	kernel.Ext = netdev.Extend(sysfs.Extend(kernelExtension{proxy: p}, &p.views))
 	return nil
 }

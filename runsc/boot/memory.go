@@ -11,7 +11,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
-	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/memory"
 )
 
 // podMemoryAnnotation is where containerd notes a pod's memory limit.
@@ -22,19 +22,19 @@ type gauge struct{ *proxy }
 
 func (g gauge) Refresh() { g.followMemoryLimit() }
 
-func (g gauge) Room(need, pinnedCache uint64) (uint64, string) {
+func (g gauge) Room(need, pinnedCache uint64) pin.Room {
 	neighbours := g.node.Load().Neighbours()
 	for i := range neighbours {
 		neighbours[i].Reserved = 0
 	}
-	return g.cgroups.Load().RoomBeside(need, pinnedCache, neighbours)
+	return g.cgroups.Load().Room(need, pinnedCache, neighbours)
 }
 
 func (g gauge) Releasing() bool {
 	g.mu.Lock()
 	k := g.kernel
 	g.mu.Unlock()
-	return k != nil && uverbs.Releasing(k)
+	return k != nil && memory.Releasing(k)
 }
 
 // node implements pin.Node.
@@ -44,15 +44,16 @@ func (n node) Grow(total uint64) error     { return n.node.Load().Grow(total) }
 func (n node) Publish(total, cache uint64) { n.node.Load().Publish(total, cache) }
 func (n node) Reserve(bytes uint64)        { n.node.Load().Reserve(bytes) }
 
-func (n node) Room(need, pinnedCache uint64) (uint64, string) {
-	return n.cgroups.Load().RoomBeside(need, pinnedCache, n.node.Load().Neighbours())
+func (n node) Room(need, pinnedCache uint64) pin.Room {
+	return n.cgroups.Load().Room(need, pinnedCache, n.node.Load().Neighbours())
 }
 
 // AdmitForkCopy implements memmap.Extension.AdmitForkCopy.
 func (p *proxy) AdmitForkCopy(ctx context.Context, length uint64) (done func(), err error) {
 	if t := kernel.TaskFromContext(ctx); t != nil {
 		if c := p.container(t.ContainerID()); c != nil {
-			return c.verbs.AdmitForkCopy(length)
+			done, err = p.account.Ledger().AdmitCopy(length)
+			return done, c.account.Report("fork's copy of pinned pages", err)
 		}
 	}
 	return func() {}, nil
@@ -80,11 +81,11 @@ func hostPinsForWriting() bool {
 }
 
 // declaredMemory returns the memory limit that a pod's annotations state. Nothing
-// enforces it and a pod's author may have written it, so it counts only if it is
-// below the default budget of a sandbox without a limit.
+// enforces it and a pod's author may have written it, so it counts only if it
+// lowers the budget.
 func declaredMemory(root *specs.Spec, hostMemory uint64) uint64 {
 	bytes, err := strconv.ParseUint(root.Annotations[podMemoryAnnotation], 10, 64)
-	if err != nil || bytes > hostMemory/4 {
+	if err != nil || bytes > hostMemory {
 		return 0
 	}
 	return bytes
@@ -100,16 +101,6 @@ func (p *proxy) followMemoryLimit() uint64 {
 	if limit == 0 {
 		limit = p.declaredMemory
 	}
-	p.verbs.SetMemoryLimit(limit)
+	p.account.Ledger().SetMemoryLimit(limit)
 	return limit
-}
-
-func (p *proxy) warnIfUnlimited() {
-	if p.followMemoryLimit() != 0 || p.conf.PinLimit.Bytes != 0 {
-		return
-	}
-	p.warnNoLimit.Do(func() {
-		p.log.Warnf("the sandbox has no memory limit, so it may pin %v of the host's memory, and so may every other such sandbox, within the node's budget; "+
-			"set a memory limit, or --rdmaproxy-pin-limit in bytes", pin.Size(p.verbs.Totals().Limit))
-	})
 }

@@ -8,7 +8,9 @@ import (
 	"gvisor.dev/gvisor/pkg/metric"
 	pb "gvisor.dev/gvisor/pkg/metric/metric_go_proto"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 )
@@ -47,15 +49,15 @@ func (m *metrics) register(p *proxy) error {
 	gauge("pinned_peak_bytes", "Most that the sandbox has had pinned at once.", func(u api.Usage) uint64 { return u.Peak })
 	gauge("pin_limit_bytes", "The sandbox's pin budget.", func(api.Usage) uint64 {
 		p.followMemoryLimit()
-		return p.verbs.Totals().Limit
+		return p.account.Totals().Limit
 	})
 	gauge("node_pinned_bytes", "What all sandboxes on the host have pinned.", func(api.Usage) uint64 { return p.node.Load().Pinned() })
 	gauge("node_pin_limit_bytes", "The pin budget of all sandboxes on the host.", func(api.Usage) uint64 { return p.terms.NodeLimit })
 	labelled("devices", metric.Uint64Metadata{Description: "Devices that containers were given."},
-		"state", namesUpTo(rdmaproxy.NumAdmissions), func(api.Usage) map[string]uint64 {
+		"state", namesUpTo(account.NumAdmissions), func(api.Usage) map[string]uint64 {
 			counts := make(map[string]uint64)
 			for _, g := range p.grants("", "") {
-				counts[g.container.verbs.Admission(g.device.Name).String()]++
+				counts[g.use().Admission().String()]++
 			}
 			return counts
 		})
@@ -68,12 +70,12 @@ func (m *metrics) register(p *proxy) error {
 	labelled("refusals_total", metric.Uint64Metadata{Description: "Requests that the proxy refused.", Cumulative: true},
 		"limit", refusalReasons(), func(u api.Usage) map[string]uint64 { return u.Refusals })
 
-	verbs, results := namesUpTo(abi.NumOps), namesUpTo(rdmaproxy.NumResults)
+	ops, results := namesUpTo(abi.NumOps), namesUpTo(verbs.NumResults)
 	add("verbs_total", metric.Uint64Metadata{
 		Description: "Verbs that have ended.", Cumulative: true,
-		Fields: []metric.Field{newField("verb", verbs), newField("result", results)},
+		Fields: []metric.Field{newField("verb", ops), newField("result", results)},
 	}, func(f ...*metric.FieldValue) uint64 {
-		return p.verbs.Verbs(abi.Op(slices.Index(verbs, f[0].Value)), rdmaproxy.Result(slices.Index(results, f[1].Value)))
+		return p.files.Proxy.Count(abi.Op(slices.Index(ops, f[0].Value)), verbs.Result(slices.Index(results, f[1].Value)))
 	})
 
 	var err error
@@ -123,8 +125,8 @@ func objectKinds() []string {
 }
 
 func refusalReasons() []string {
-	reasons := []string{reasonCM}
-	for _, reason := range rdmaproxy.Reasons() {
+	var reasons []string
+	for _, reason := range refusal.Reasons() {
 		reasons = append(reasons, string(reason))
 	}
 	return reasons

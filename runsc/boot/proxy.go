@@ -9,11 +9,13 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
 	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/cm"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	_ "github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/all" // Registers the drivers.
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/gpu"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
 	cmdev "github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/cm"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
@@ -34,13 +36,13 @@ import (
 //	        proxy.mu, or container.mu
 type proxy struct {
 	conf    config.Config
-	verbs   *rdmaproxy.Sandbox
-	cm      *cm.Proxy
+	account *account.Sandbox
+	gpu     *gpu.Tracker
 	views   topology.Views
 	files   uverbs.Files
 	cmFiles cmdev.Files
 	metrics metrics
-	log     ratelog.Logger
+	log     *ratelog.Logger
 
 	// rootID names the container whose cgroup the Sentry is in.
 	rootID string
@@ -53,7 +55,6 @@ type proxy struct {
 	cgroups     atomic.Pointer[memcg.Hierarchy]
 	// limitMu keeps an older reading of the limit from overtaking a newer one.
 	limitMu       sync.Mutex
-	warnNoLimit   sync.Once
 	warnNotStrict sync.Once
 
 	// opens is held for reading during an open, so that a revoke can wait for those
@@ -74,6 +75,8 @@ type proxy struct {
 	dirs map[int]bool
 	// sent holds those of them that wait for their container. Guarded by mu.
 	sent map[string][]int
+	// admissions holds the newest last. Guarded by mu.
+	admissions []scopedAdmission
 }
 
 func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
@@ -82,27 +85,24 @@ func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
 		terms:      nodebudget.Terms{PinLimit: conf.PinLimit, NodeLimit: conf.NodePinLimit.NodeBudget(hostMemory), HostMemory: hostMemory},
 		containers: make(map[string]*container), dirs: make(map[int]bool), sent: make(map[string][]int),
 	}
-	verbs := rdmaproxy.Config{
-		Pin: pin.Config{
-			Limit:              conf.PinLimit,
-			HostMemory:         hostMemory,
-			MaxMapCount:        hostMaxMapCount(),
-			HostPinsForWriting: hostPinsForWriting(),
-			Gauge:              gauge{p},
-			Node:               node{p},
-		},
-		Drivers:    driver.Options{DEVX: conf.DEVX, LendsNetRaw: conf.LendsNetRaw},
-		HasGPU:     conf.HasGPU,
-		Registered: p.metrics.observeRegistration,
-	}
-	var cmConf cm.Config
-	if conf.Trace {
-		verbs.Trace = func(line string) { log.Infof("rdmaproxy: %s", line) }
-		cmConf.Observe = traceCM
-	}
-	p.verbs = rdmaproxy.NewSandbox(verbs)
-	cmConf.Affordable = p.verbs.Affordable
-	p.cm = cm.New(cmConf)
-	p.cmFiles.Proxy, p.cmFiles.Reopen = p.cm, p.reopenCM
+	p.setUp(account.Config{Pin: pin.Config{
+		Limit: conf.PinLimit, NodeLimit: p.terms.NodeLimit, HostMemory: hostMemory,
+		MaxMapCount: hostMaxMapCount(), HostPinsForWriting: hostPinsForWriting(), Gauge: gauge{p}, Node: node{p},
+	}})
 	return p
+}
+
+// setUp makes the engine.
+func (p *proxy) setUp(books account.Config) {
+	p.account = account.NewSandbox(books)
+	p.log, p.gpu = p.account.Log(), gpu.NewTracker(p.account)
+	verbsConfig := verbs.Config{
+		Drivers: driver.Options{DEVX: p.conf.DEVX, LendsNetRaw: p.conf.LendsNetRaw}, HasGPU: p.conf.HasGPU, Registered: p.metrics.observeRegistration,
+	}
+	var observeCM cm.Observer
+	if p.conf.Trace {
+		verbsConfig.Trace, observeCM = func(line string) { log.Infof("rdmaproxy: %s", line) }, traceCM
+	}
+	p.files.Proxy = verbs.New(p.account, verbsConfig)
+	p.cmFiles.Proxy, p.cmFiles.Reopen = cm.New(p.account, observeCM), p.reopenCM
 }

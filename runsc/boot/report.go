@@ -29,11 +29,11 @@ func (r *tenantReport) Generate(ctx context.Context, buf *bytes.Buffer) error {
 	}
 	r.proxy.followMemoryLimit()
 	for _, dev := range c.topology.Devices {
-		fmt.Fprintf(buf, "device: %s %v\n", dev.Name, c.verbs.Admission(dev.Name))
+		fmt.Fprintf(buf, "device: %s %v\n", dev.Name, c.account.Device(dev.Name).Admission())
 	}
-	totals := c.verbs.Totals()
+	totals := c.account.Totals()
 	fmt.Fprintf(buf, "pin_limit_bytes: %d\npinned_bytes: %d\npeak_bytes: %d\n", totals.Limit, totals.Pinned, totals.Peak)
-	for _, refusal := range slices.Backward(c.verbs.Refusals()) {
+	for _, refusal := range slices.Backward(c.account.Refusals()) {
 		fmt.Fprintf(buf, "refused: %s, %v ago: %s: %s\n", refusal.Action, time.Since(refusal.Time).Round(time.Second), refusal.Reason, refusal.Advice)
 	}
 	return nil

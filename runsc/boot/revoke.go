@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
@@ -23,6 +23,35 @@ type grant struct {
 }
 
 func (g grant) owner() uverbs.Owner { return g.container.owner(g.device) }
+
+func (g grant) use() *account.Device { return g.container.account.Device(g.device.Name) }
+
+// scopedAdmission names containers and devices. An empty member names all, also future ones.
+type scopedAdmission struct {
+	container, device string
+	account.Admission
+}
+
+func (p *proxy) setAdmission(scope scopedAdmission) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.admissions = append(p.admissions, scope)
+	for _, c := range p.containers {
+		p.admitLocked(c)
+	}
+}
+
+func (p *proxy) admitLocked(c *container) {
+	for _, dev := range c.topology.Devices {
+		admission, key := account.Admitted, cmp.Or(c.name, c.id)
+		for _, scope := range p.admissions {
+			if cmp.Or(scope.container, key) == key && cmp.Or(scope.device, dev.Name) == dev.Name {
+				admission = scope.Admission
+			}
+		}
+		c.account.Device(dev.Name).SetAdmission(admission)
+	}
+}
 
 // grants returns those of a container and of a device. Empty names stand for all.
 func (p *proxy) grants(containerID, device string) (grants []grant) {
@@ -45,13 +74,13 @@ func deviceNames(grants []grant) (names []string) {
 }
 
 func (p *proxy) withdraw(args *api.Withdrawal) (api.Withdrawn, error) {
-	scope := rdmaproxy.Scope{Device: args.Device}
+	scope := scopedAdmission{device: args.Device}
 	if args.ContainerID != "" {
 		c := p.container(args.ContainerID)
 		if c == nil {
 			return api.Withdrawn{}, errors.New("the container is not running")
 		}
-		scope.Container = c.verbs.Key()
+		scope.container = cmp.Or(c.name, c.id)
 	}
 	grants := p.grants(args.ContainerID, args.Device)
 	result := api.Withdrawn{Devices: deviceNames(grants), Given: deviceNames(p.grants(args.ContainerID, ""))}
@@ -59,27 +88,30 @@ func (p *proxy) withdraw(args *api.Withdrawal) (api.Withdrawn, error) {
 		return result, nil
 	}
 	if args.Admission != nil {
-		p.verbs.SetAdmission(scope, *args.Admission)
+		scope.Admission = *args.Admission
+		p.setAdmission(scope)
 		p.log.Notef("admission", "%s of %s: %v, by the operator", cmp.Or(args.Device, "all devices"), cmp.Or(args.ContainerID, "the sandbox"), *args.Admission)
 	}
 	p.awaitOpens()
 	if args.Revoke {
 		for _, g := range grants {
 			// On iWARP a queue pair outlasts its connection, so that goes first.
-			p.cmFiles.Revoke(g.container.id, func(index uint32) bool { return index == g.device.Index })
+			p.cmFiles.Revoke(g.container.account, func(index uint32) bool { return index == g.device.Index })
 		}
-		result.Revoked = p.revoke(grants)
+		revocation := p.revoke(grants)
+		revocation.Wait(savePatience)
+		result.Revoked = len(revocation)
 	}
 	open := p.files.Count()
 	for _, g := range grants {
 		result.Open += open[g.owner()]
 	}
-	result.Pinned, result.Abandoned = p.pinnedOn(args.ContainerID, args.Device), p.verbs.Abandoned()
+	result.Pinned, result.Abandoned = p.pinnedOn(args.ContainerID, args.Device), p.account.Abandoned()
 	return result, nil
 }
 
 func (p *proxy) pinnedOn(containerID, device string) (bytes uint64) {
-	for _, c := range p.verbs.Containers() {
+	for _, c := range p.account.Containers() {
 		for _, region := range c.Regions {
 			if cmp.Or(containerID, c.ID) == c.ID && region.Device != "" && cmp.Or(device, region.Device) == region.Device {
 				bytes += region.Span
@@ -94,8 +126,7 @@ func (p *proxy) awaitOpens() {
 	defer p.opens.Unlock()
 }
 
-// revoke returns how many device files it has revoked.
-func (p *proxy) revoke(grants []grant) int {
+func (p *proxy) revoke(grants []grant) uverbs.Revocation {
 	// A program may open the device again as soon as it hears of this.
 	generation, owners := p.files.Generation.Add(1), make(map[uverbs.Owner]bool)
 	open := p.files.Count()

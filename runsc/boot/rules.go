@@ -42,7 +42,7 @@ func (p *proxy) rulesOf(args *api.Container) (reach.Rules, error) {
 	return rules.WithOwn(own), nil
 }
 
-// portTables implements rdmaproxy.PortTables.
+// portTables implements reach.Ports.
 type portTables struct{ view *topology.View }
 
 func (t portTables) GID(device string, port, index uint8) (netip.Addr, error) {

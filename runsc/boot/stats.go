@@ -8,19 +8,18 @@ import (
 
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
-	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/memory"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 )
 
-// What the statistics count besides verbs objects and the engine's refusals.
+// What the statistics count besides verbs objects.
 const (
 	kindContext   = "context"
 	kindEventFD   = "event_fd"
 	kindCMChannel = "cm_channel"
 	kindCMID      = "cm_id"
-	reasonCM      = "rdma_cm"
 )
 
 var purposes = []pin.Purpose{pin.ForRegion, pin.ForQueue, pin.ForGPU}
@@ -29,23 +28,19 @@ var purposes = []pin.Purpose{pin.ForRegion, pin.ForQueue, pin.ForGPU}
 var accessNames = []string{"local_write", "remote_write", "remote_read", "remote_atomic", "mw_bind"}
 
 // usage returns the sandbox's figures.
-func (p *proxy) usage() api.Usage {
-	usage, cm := usageOf(p.verbs.Totals()), p.cm.Usage()
-	putNonzero(usage.Objects, kindCMChannel, uint64(cm.Channels))
-	putNonzero(usage.Objects, kindCMID, uint64(cm.IDs))
-	putNonzero(usage.Refusals, reasonCM, cm.Refusals)
-	return usage
-}
+func (p *proxy) usage() api.Usage { return usageOf(p.account.Totals()) }
 
-func usageOf(t rdmaproxy.Totals) api.Usage {
+func usageOf(t account.Totals) api.Usage {
 	usage := api.Usage{
-		Pinned: t.Pinned, Peak: t.Peak, Limit: t.Limit, QueueMemory: t.QueueMemory, DeviceMemory: t.DeviceMemory,
+		Pinned: t.Pinned, Peak: t.Peak, Limit: t.Limit, QueueMemory: t.QueueMemory, DeviceMemory: t.Used[account.DeviceMemory],
 		Registered: map[string]uint64{pin.ForRegion.String(): t.Regions, pin.ForQueue.String(): t.Queues, pin.ForGPU.String(): t.GPU},
 		Objects:    t.Objects,
 		Refusals:   make(map[string]uint64),
 	}
-	putNonzero(usage.Objects, kindContext, t.Contexts)
-	putNonzero(usage.Objects, kindEventFD, t.EventFDs)
+	putNonzero(usage.Objects, kindContext, t.Used[account.Contexts])
+	putNonzero(usage.Objects, kindEventFD, t.Used[account.EventFDs])
+	putNonzero(usage.Objects, kindCMChannel, t.Used[account.CMChannels])
+	putNonzero(usage.Objects, kindCMID, t.Used[account.CMIDs])
 	for reason, n := range t.Refusals {
 		putNonzero(usage.Refusals, string(reason), n)
 	}
@@ -61,11 +56,11 @@ func putNonzero(counts map[string]uint64, key string, n uint64) {
 func (p *proxy) stats(k *kernel.Kernel, query api.StatsQuery) api.Stats {
 	p.followMemoryLimit()
 	stats := api.Stats{Version: api.StatsVersion, Usage: p.usage(), Containers: []api.ContainerStats{}}
-	containers := p.verbs.Containers()
+	containers := p.account.Containers()
 	// Taken after the regions, so that none seems unmapped merely for being new.
 	var mapped *pin.MappedPages
 	if query.Regions {
-		mapped = uverbs.MappedPages(k)
+		mapped = memory.MappedPages(k)
 	}
 	for _, held := range containers {
 		c := p.container(held.ID)
@@ -81,7 +76,7 @@ func (p *proxy) stats(k *kernel.Kernel, query api.StatsQuery) api.Stats {
 		}
 		for _, dev := range c.topology.Devices {
 			entry.Devices = append(entry.Devices, dev.Name)
-			if state := c.verbs.Admission(dev.Name); state != rdmaproxy.Admitted {
+			if state := c.account.Device(dev.Name).Admission(); state != account.Admitted {
 				entry.States[dev.Name] = state.String()
 			}
 		}

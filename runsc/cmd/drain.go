@@ -9,7 +9,7 @@ import (
 	"github.com/google/subcommands"
 	"gvisor.dev/gvisor/runsc/flag"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/host"
@@ -52,7 +52,7 @@ func (c *drainCommand) Execute(_ context.Context, f *flag.FlagSet, args ...any) 
 			return errors.New("--timeout must not be negative; give one such as 30s")
 		}
 		c.awaitRelease(targets)
-		return c.revoke(targets, new(rdmaproxy.KeptOut))
+		return c.revoke(targets, new(account.KeptOut))
 	})
 }
 
@@ -61,7 +61,7 @@ func (c *drainCommand) Execute(_ context.Context, f *flag.FlagSet, args ...any) 
 func (c *drainCommand) awaitRelease(targets []host.Located) {
 	const poll = 250 * time.Millisecond
 	deadline, shown := time.Now().Add(c.timeout), make([]string, len(targets))
-	for ask := (api.Withdrawal{Admission: new(rdmaproxy.Draining)}); ; ask.Admission = nil {
+	for ask := (api.Withdrawal{Admission: new(account.Draining)}); ; ask.Admission = nil {
 		results, errs := c.sendAll(targets, ask)
 		open := 0
 		for i, result := range results {

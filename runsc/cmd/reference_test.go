@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 )
@@ -71,7 +71,7 @@ func TestReferenceListsStatsFields(t *testing.T) {
 
 func TestManualExplainsEachLimit(t *testing.T) {
 	page := fileText(t, "../../docs/memory.md")
-	for _, reason := range rdmaproxy.Reasons() {
+	for _, reason := range refusal.Reasons() {
 		assert.True(t, strings.Contains(page, "`"+string(reason)+"`"), "the page lacks the limit %s", reason)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/google/subcommands"
 	"gvisor.dev/gvisor/runsc/flag"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/host"
 )
@@ -40,7 +40,7 @@ func (c *resumeCommand) SetFlags(f *flag.FlagSet) {
 
 func (c *resumeCommand) Execute(_ context.Context, f *flag.FlagSet, args ...any) subcommands.ExitStatus {
 	return c.execute(f, args, func(targets []host.Located) error {
-		results, errs := c.sendAll(targets, api.Withdrawal{Admission: new(rdmaproxy.Admitted)})
+		results, errs := c.sendAll(targets, api.Withdrawal{Admission: new(account.Admitted)})
 		for i, result := range results {
 			if errs[i] == nil {
 				fmt.Printf("%s: may use %s\n", nameOf(targets[i]), withdrawnDevices(result))

@@ -6,7 +6,7 @@ import (
 	"github.com/google/subcommands"
 	"gvisor.dev/gvisor/runsc/flag"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/host"
 )
 
@@ -42,7 +42,7 @@ func (c *revokeCommand) SetFlags(f *flag.FlagSet) {
 func (c *revokeCommand) Execute(_ context.Context, f *flag.FlagSet, args ...any) subcommands.ExitStatus {
 	return c.execute(f, args, func(targets []host.Located) error {
 		if c.keepOut {
-			return c.revoke(targets, new(rdmaproxy.KeptOut))
+			return c.revoke(targets, new(account.KeptOut))
 		}
 		return c.revoke(targets, nil)
 	})

@@ -15,7 +15,7 @@ import (
 	"gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/flag"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/host"
@@ -132,7 +132,7 @@ func (w *withdrawal) sendAll(targets []host.Located, args api.Withdrawal) ([]api
 }
 
 // revoke takes the devices back, and says so.
-func (w *withdrawal) revoke(targets []host.Located, then *rdmaproxy.Admission) error {
+func (w *withdrawal) revoke(targets []host.Located, then *account.Admission) error {
 	results, errs := w.sendAll(targets, api.Withdrawal{Admission: then, Revoke: true})
 	for i, result := range results {
 		if errs[i] != nil {

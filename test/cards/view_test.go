@@ -5,6 +5,7 @@ package cards
 import (
 	_ "embed"
 	"maps"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -68,9 +69,15 @@ func TestSameViewAsUnderRunc(t *testing.T) {
 		assertSame(t, parseView(t, runc.Run(t, "python3", "-c", walk)), inSandbox, discoveryDifferences)
 
 		// NVSHMEM tells which card is nearest by these paths.
-		first, second := inSandbox["/sys/class/pci_bus/0000:01/device/0000:01:00.0"], inSandbox["/sys/class/pci_bus/0000:02/device/0000:02:00.0"]
-		assert.Regexp(t, `^/sys/devices/pci0000:00/0000:00:..\.0/0000:01:00\.0$`, first)
-		assert.NotEqual(t, first[:len(first)-len("0000:01:00.0")], second[:len(second)-len("0000:02:00.0")])
+		var bridges []string
+		for _, device := range []string{roce, otherRoCE} {
+			onHost, err := filepath.EvalSymlinks("/sys/class/infiniband/" + device + "/device")
+			require.NoError(t, err)
+			function := filepath.Base(onHost)
+			assert.Equal(t, onHost, inSandbox["/sys/class/pci_bus/"+function[:len("0000:00")]+"/device/"+function])
+			bridges = append(bridges, filepath.Dir(onHost))
+		}
+		assert.NotEqual(t, bridges[0], bridges[1])
 	})
 	underRunc := parseView(t, runc.Run(t, "queries"))
 	t.Run("verbs", func(t *testing.T) {

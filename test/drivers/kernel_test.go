@@ -144,7 +144,7 @@ func (c *call) insert(first uint64, e entry) uint64 {
 	return offset
 }
 
-// Ioctl implements rdmaproxy.Host.Ioctl.
+// Ioctl implements verbs.Host.Ioctl.
 func (k *kernel) Ioctl(request []byte, _ bool) (err error) {
 	c := &call{kernel: k, message: parse(k.memory, uint64(reflect.ValueOf(request).Pointer())), sent: k.sandbox.current}
 	defer func() {
@@ -173,7 +173,7 @@ func (k *kernel) Ioctl(request []byte, _ bool) (err error) {
 	return nil
 }
 
-// Close implements rdmaproxy.Host.Close.
+// Close implements verbs.Host.Close.
 func (k *kernel) Close() {
 	assert.Empty(k.t, k.objects, "the file was closed before its objects were destroyed")
 	k.closed = true

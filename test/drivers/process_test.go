@@ -62,11 +62,18 @@ func (p *process) allocate(length uint64) uint64 {
 func (p *process) AddressSpace() any           { return p }
 func (*process) Process() (int32, string)      { return 1, "client" }
 func (*process) Memlock() uint64               { return pin.Unlimited }
-func (*process) CopySize(_, _ uint64) uint64   { return 0 }
-func (*process) Anonymous() bool               { return true }
+func (*process) Kind() pin.Kind                { return pin.Memory }
+func (*process) FD() int                       { return -1 }
+func (*process) Sleep()                        {}
+func (*process) Wake()                         {}
 func (p *process) Capable(capability int) bool { return !slices.Contains(p.dropped, capability) }
 
-func (p *process) Pin(runs []pin.Run, start, length uint64, _ bool) ([]pin.Run, error) {
+func (*process) Wait(wake <-chan struct{}) error {
+	<-wake
+	return nil
+}
+
+func (p *process) Pin(runs []pin.Run, start, length uint64, _ bool, _ func(pin.Copy) bool) ([]pin.Run, error) {
 	offset := start - arenaBase
 	for block, size := range p.blocks {
 		if block <= offset && offset < block+size && length <= block+size-offset {
@@ -115,7 +122,7 @@ func (p *process) BorrowFD(fd int32, kind abi.FDKind) (int32, func(), error) {
 	}
 }
 
-func (p *process) InstallEvents(hostFD int32, closed func()) (int32, func(), error) {
+func (p *process) InstallEvents(hostFD int32, _ bool, closed func()) (int32, func(), error) {
 	assert.Contains(p.t, p.host.fds, hostFD)
 	fd := p.install(hostFD, abi.FDEvents, closed)
 	return fd, func() { p.closeFD(fd) }, nil

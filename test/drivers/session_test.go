@@ -17,10 +17,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	_ "github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/all"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -59,15 +60,16 @@ type session struct {
 	*process
 	outcome
 	setup     setup
-	sandbox   *rdmaproxy.Sandbox
-	container *rdmaproxy.Container
-	file      *rdmaproxy.File
+	sandbox   *account.Sandbox
+	container *account.Container
+	proxy     *verbs.Proxy
+	file      *verbs.File
 	// mapped holds the device mappings by their address in the client.
 	mapped map[uint64]*deviceMapping
 }
 
 type deviceMapping struct {
-	permit *rdmaproxy.Mapping
+	permit *verbs.Mapping
 	entry  *entry
 }
 
@@ -95,11 +97,12 @@ func (su setup) run(t *testing.T, cases ...string) outcome {
 		objects: make(map[uint32]*object), fds: make(map[int32]*hostFile), entries: make(map[uint64]*entry),
 	}
 	defer s.host.memory.Close()
-	s.sandbox = rdmaproxy.NewSandbox(rdmaproxy.Config{
-		Pin: pin.Config{HostMemory: 1 << 40, Limit: pin.Limit{Bytes: su.budget}}, Drivers: su.options, HasGPU: true,
+	s.sandbox = account.NewSandbox(account.Config{
+		Pin:  pin.Config{HostMemory: 1 << 40, Limit: pin.Limit{Bytes: su.budget}},
 		Warn: func(line string) { s.log = append(s.log, line) },
 	})
-	s.container = s.sandbox.NewContainer(rdmaproxy.ContainerConfig{ID: "test"})
+	s.proxy = verbs.New(s.sandbox, verbs.Config{Drivers: su.options, HasGPU: true})
+	s.container = s.sandbox.NewContainer(account.ContainerConfig{ID: "test"})
 
 	arena := s.newArena()
 	defer arena.Close()
@@ -175,7 +178,7 @@ func (s *session) syscall(number, a, b, c uint64) (result uint64, err error) {
 	switch number {
 	case sysOpen:
 		require.Nil(s.t, s.file, "the device is opened once")
-		s.file, err = s.container.Open(rdmaproxy.Device{Name: "sim0", DriverID: s.setup.card.driver.id}, s.host)
+		s.file, err = s.proxy.Open(s.container, verbs.Device{Name: "sim0", DriverID: s.setup.card.driver.id}, s.host)
 	case sysClose:
 		s.closeFD(int32(a))
 	case sysIoctl:
@@ -264,7 +267,7 @@ func (s *session) checkCharges() {
 		want.deviceMemory += uint64(bytes)
 	}
 	totals, got := s.sandbox.Totals(), want
-	got.regions, got.queues, got.queueMemory, got.deviceMemory = totals.Regions, totals.Queues, totals.QueueMemory, totals.DeviceMemory
+	got.regions, got.queues, got.queueMemory, got.deviceMemory = totals.Regions, totals.Queues, totals.QueueMemory, totals.Used[account.DeviceMemory]
 	require.Equal(s.t, want, got, "after %d requests", s.requests)
 	require.Equal(s.t, uint64(len(s.pins))*pageSize, totals.Pinned)
 }
@@ -286,5 +289,5 @@ func (s *session) exit() {
 	assert.Empty(s.t, s.pins)
 	assert.Empty(s.t, s.host.fds)
 	assert.Empty(s.t, totals.Objects)
-	assert.Zero(s.t, totals.Contexts+totals.EventFDs)
+	assert.Zero(s.t, totals.Used[account.Contexts]+totals.Used[account.EventFDs])
 }

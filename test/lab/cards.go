@@ -1,8 +1,6 @@
 package lab
 
 import (
-	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -112,28 +110,4 @@ func (b *cardBay) Holds(offsets []uint64) {
 	if err := os.WriteFile(filepath.Join(b.dir, "held-pages"), []byte(text.String()), 0o644); err != nil {
 		b.Violation(err.Error())
 	}
-}
-
-// cardArguments gives QEMU a PCIe machine whose RAM the cards can map, with each
-// card behind a bridge of its own.
-func cardArguments(dir string, job Job) []string {
-	if len(job.Cards) == 0 {
-		return nil
-	}
-	args := []string{
-		"-object", fmt.Sprintf("memory-backend-memfd,id=ram,share=on,size=%dM", cmp.Or(job.MemoryMiB, defaultMemoryMiB)),
-		"-machine", fmt.Sprint("q35,memory-backend=ram,max-ram-below-4g=", lowMemory),
-	}
-	if job.IOMMU {
-		args = append(args, "-device", "intel-iommu,caching-mode=on,intremap=off")
-	}
-	for i := range job.Cards {
-		bridge := fmt.Sprint("bridge", i)
-		device, _ := json.Marshal(map[string]any{
-			"driver": "vfio-user-pci", "bus": bridge, "x-msg-timeout": 600000,
-			"socket": map[string]string{"type": "unix", "path": cardSocket(dir, i)},
-		})
-		args = append(args, "-device", fmt.Sprintf("pcie-root-port,id=%s,chassis=%d,io-reserve=0", bridge, i+1), "-device", string(device))
-	}
-	return args
 }

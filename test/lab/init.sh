@@ -48,7 +48,8 @@ add_soft_roce() {
 add_cards() {
 	[[ ${cards[*]} != *mlx5* ]] || modprobe mlx5_ib
 	[[ ${cards[*]} != *efa* ]] || modprobe efa
-	local functions=(/sys/bus/pci/devices/0000:0[1-9]:00.0) n peer interfaces=()
+	local functions n peer interfaces=()
+	mapfile -t functions < <(grep -lE '0x(15b3|1d0f)' /sys/bus/pci/devices/*/vendor | sed 's,/vendor$,,')
 	for n in "${!cards[@]}"; do
 		if [ "${cards[n]}" = mlx5 ]; then
 			ip link set "$(ls "${functions[n]}/net")" name roce$n mtu 4200 up
@@ -70,6 +71,13 @@ add_cards() {
 	export RDMA_TEST_DEVICE
 }
 
+add_gpu() {
+	insmod /opt/lab/standin.ko NVreg_RegistryDwords=PeerMappingOverride=1
+	mknod -m 666 /dev/nvidiactl c 195 255
+	mknod -m 666 /dev/nvidia0 c 195 0
+	mknod -m 666 /dev/nvidia-uvm c "$(sed -n 's/ nvidia-uvm$//p' /proc/devices)" 0
+}
+
 share() {
 	mkdir -p "$2"
 	mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=mmap "$1" "$2"
@@ -80,6 +88,7 @@ share run /run/lab
 cards=()
 . /opt/lab/job
 if [ ${#cards[@]} = 0 ]; then add_soft_roce; else add_cards; fi
+if [ -e /opt/lab/standin.ko ]; then add_gpu; fi
 
 run_job() {
 	set +e

@@ -5,7 +5,8 @@
 #
 # DIR/tree/               Debian 13; QEMU and promtool run from here on the host
 # DIR/disk.img            the same tree, as the guest's root disk
-# DIR/kernels/SERIES/     vmlinuz, initrd, and the UAPI headers in include/
+# DIR/kernels/SERIES/     vmlinuz, initrd, and the UAPI headers in include/;
+#                         kit says where in the tree modules are built for it
 # DIR/firmware.o          the layouts of the cards' commands, as debugging information
 set -euo pipefail
 
@@ -18,9 +19,10 @@ packages=(
 	iproute2 iputils-ping ethtool iptables nftables conntrack netbase
 	# RDMA software.
 	rdma-core ibverbs-providers ibverbs-utils rdmacm-utils perftest python3-pyverbs python3-scapy
-	libfabric-bin ucx-utils qperf openmpi-bin python3-mpi4py
+	libfabric-bin ucx-utils qperf openmpi-bin python3-mpi4py mpich libmpich-dev librte-eal25
+	infiniband-diags pciutils hwloc-nox numactl
 	# Containers.
-	runc containerd containernetworking-plugins docker.io docker-cli systemd
+	runc containerd containernetworking-plugins docker.io docker-cli podman uidmap systemd
 	# Test clients and diagnosis.
 	gcc make libc6-dev libibverbs-dev librdmacm-dev libucx-dev promtool
 	strace linux-perf tcpdump socat curl jq openssl xz-utils less erofs-utils
@@ -138,7 +140,8 @@ add_efa() {
 	unshare --mount --mount-proc="$tree/proc" chroot "$tree" make -s -j"$(nproc)" -C "/usr/src/${kit[0]}" \
 		M=/usr/src/efa CONFIG_INFINIBAND_EFA=m CONFIG_DEBUG_INFO_BTF_MODULES= modules
 	install -D -m644 -t "$tree/usr/lib/modules/$release/extra" "$tree/usr/src/efa/efa.ko"
-	rm -r "$stage" "$tree"/usr/src/{efa,linux-headers-*} "$tree/usr/lib/${kit[2]}"
+	rm -r "$stage" "$tree/usr/src/efa"
+	echo "/usr/src/${kit[0]}" >"$dir/kernels/$series/kit"
 	chroot "$tree" depmod "$release"
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,6 +28,7 @@ const (
 	mke2fs      = "/sbin/mke2fs"
 	bootTimeout = 10 * time.Minute
 
+	defaultCPUs      = 2
 	defaultMemoryMiB = 4096
 	// probeTimeout is several times what a boot takes where KVM works.
 	probeTimeout = 15 * time.Second
@@ -44,6 +46,10 @@ type Job struct {
 	// IOMMU confines the cards to what their drivers map, and lets them see a
 	// page being unmapped too early. It makes registration slow.
 	IOMMU bool
+	// GPU adds a stand-in for NVIDIA's driver, with a PCI BAR as its video memory.
+	GPU bool
+	// NUMA gives the machine two sockets. The first card is on node 0, and the others on node 1.
+	NUMA bool
 	// LineRate, unless it is zero, is the MB/s that each ConnectX can send.
 	LineRate float64
 	// Systemd makes systemd the first process, with no service started.
@@ -67,10 +73,14 @@ type Job struct {
 
 // String names the machine.
 func (job Job) String() string {
-	if len(job.Cards) == 0 {
-		return "Linux " + job.Kernel
+	name := "Linux " + job.Kernel
+	if len(job.Cards) > 0 {
+		name += fmt.Sprint(" with the emulated cards ", job.Cards)
 	}
-	return fmt.Sprintf("Linux %s with the emulated cards %v", job.Kernel, job.Cards)
+	if job.GPU {
+		name += " and a stand-in GPU"
+	}
+	return name
 }
 
 // Run boots the machine, runs the job and returns its exit status. If the job
@@ -82,6 +92,14 @@ func (im *Image) Run(ctx context.Context, job Job) (int, error) {
 	}
 	if err := checkCards(job); err != nil {
 		return 0, err
+	}
+	if job.GPU {
+		driver, err := im.gpuDriver(ctx, job.Kernel)
+		if err != nil {
+			return 0, err
+		}
+		job.Files = maps.Collect(maps.All(job.Files))
+		job.Files["standin.ko"] = driver
 	}
 	accel, err := im.accelerator(ctx)
 	if err != nil {
@@ -150,6 +168,14 @@ func (im *Image) boot(ctx context.Context, job Job, accel string) (int, error) {
 	var qemuErrors strings.Builder
 	qemu := im.qemu(ctx, dir, job, accel)
 	qemu.Stderr = &qemuErrors
+	if job.NUMA {
+		ram, err := newRAM(job)
+		if err != nil {
+			return 0, errors.Join(err, cards.stop())
+		}
+		defer ram.Close()
+		qemu.ExtraFiles = []*os.File{ram}
+	}
 	runErr := qemu.Run()
 	if err := cards.stop(); err != nil {
 		return 0, err
@@ -174,12 +200,16 @@ func (im *Image) qemu(ctx context.Context, dir string, job Job, accel string) *e
 	if job.IOMMU {
 		options += " intel_iommu=on iommu.strict=1"
 	}
+	smp := strconv.Itoa(cmp.Or(job.CPUs, defaultCPUs))
+	if job.NUMA {
+		smp += ",sockets=2"
+	}
 	// An IOMMU must come before all other devices.
-	args := append(cardArguments(dir, job),
+	args := append(pciArguments(dir, job),
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
 		"-L", filepath.Join(im.Tree(), "usr/share/qemu"), "-L", filepath.Join(im.Tree(), "usr/share/seabios"),
 		"-accel", accel, "-cpu", "max",
-		"-smp", strconv.Itoa(cmp.Or(job.CPUs, 2)), "-m", strconv.Itoa(cmp.Or(job.MemoryMiB, defaultMemoryMiB)),
+		"-smp", smp, "-m", strconv.Itoa(cmp.Or(job.MemoryMiB, defaultMemoryMiB)),
 		"-kernel", filepath.Join(kernel, "vmlinuz"), "-initrd", filepath.Join(kernel, "initrd"),
 		"-append", options,
 		"-drive", "if=virtio,format=raw,snapshot=on,file="+escape(filepath.Join(im.dir, "disk.img")),

@@ -15,7 +15,6 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
 )
@@ -71,13 +70,7 @@ func (c command) part(offset, length int) command {
 
 // volumes gives a container each kind of host file, of up to size bytes.
 func volumes(t *testing.T, config rig.Config, size int) rig.Config {
-	setSysctl(t, "vm/nr_hugepages", size/hugePage)
-	for name, fsType := range map[string]string{"disk": "", "host_tmpfs": "tmpfs", "hugetlbfs": "hugetlbfs"} {
-		dir := rig.TempDir(t)
-		if fsType != "" {
-			require.NoError(t, unix.Mount("none", dir, fsType, 0, ""))
-			t.Cleanup(func() { require.NoError(t, unix.Unmount(dir, unix.MNT_DETACH)) })
-		}
+	for name, dir := range map[string]string{"disk": rig.TempDir(t), "host_tmpfs": rig.Mount(t, "tmpfs"), "hugetlbfs": rig.Hugetlbfs(t, size)} {
 		config.Binds, config.Env = append(config.Binds, dir), append(config.Env, name+"="+dir)
 	}
 	return config
@@ -94,13 +87,6 @@ func withImage(t *testing.T, config rig.Config, size int) rig.Config {
 		spec.Mounts = append(spec.Mounts, specs.Mount{Destination: "/erofs", Type: "erofs", Source: image, Options: []string{"ro"}})
 	}
 	return config
-}
-
-func setSysctl(t *testing.T, name string, value int) {
-	old, err := os.ReadFile("/proc/sys/" + name)
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile("/proc/sys/"+name, []byte(strconv.Itoa(value)), 0))
-	t.Cleanup(func() { require.NoError(t, os.WriteFile("/proc/sys/"+name, old, 0)) })
 }
 
 // sandbox is a container that must not be OOM-killed.

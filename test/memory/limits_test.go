@@ -162,7 +162,7 @@ func TestMappingsAreRationed(t *testing.T) {
 	rig.Slow(t)
 	t.Run("a large fragmented file", func(t *testing.T) {
 		rig.Thorough(t)
-		setSysctl(t, "vm/max_map_count", 65530)
+		rig.Set(t, "/proc/sys/vm/max_map_count", 65530)
 		j := startSandbox(t, rig.Config{MemoryLimit: 1024 * mib}).startJob(t)
 		c := j.buffer("tmpfs", 160*mib)
 		j.do(c.as("fragment"))
@@ -170,7 +170,7 @@ func TestMappingsAreRationed(t *testing.T) {
 		j.do(c.as("check"))
 	})
 
-	setSysctl(t, "vm/max_map_count", 8192)
+	rig.Set(t, "/proc/sys/vm/max_map_count", 8192)
 	s := startSandbox(t, volumes(t, rig.Config{Flags: []string{"--rdmaproxy-pin-limit=1TiB"}}, 0))
 	t.Run("one scattered segment for eight cards", func(t *testing.T) {
 		j := s.startJob(t)

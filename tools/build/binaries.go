@@ -28,10 +28,10 @@ type binary struct {
 	core bool
 }
 
-func binaries(opts options) []binary {
+func binaries() []binary {
 	return []binary{
 		{path: "runsc", goPackage: "./runsc", core: true},
-		{path: sidecarDir + "/gvisor_sentry", goPackage: opts.sentry, core: true},
+		{path: sidecarDir + "/gvisor_sentry", goPackage: "./runsc/sentry", core: true},
 		{path: sidecarDir + "/gvisor-sentry-prewarmer", cSource: "runsc/prewarmer/prewarmer.c", core: true},
 		{path: sidecarDir + "/gvisor-proc-umounter", cSource: "runsc/procumounter/procumounter.c", core: true},
 		{path: sidecarDir + "/runsc-fd-parking", cSource: "runsc/fdparking/fdparking.c", core: true},
@@ -44,7 +44,7 @@ func binaries(opts options) []binary {
 
 // selectBinaries returns the binaries that opts.only names.
 func selectBinaries(opts options) ([]binary, error) {
-	all := binaries(opts)
+	all := binaries()
 	if opts.only == "" {
 		return all, nil
 	}

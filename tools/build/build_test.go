@@ -13,7 +13,7 @@ import (
 
 func TestEverySidecarIsBuilt(t *testing.T) {
 	var built, wanted []string
-	for _, b := range binaries(options{}) {
+	for _, b := range binaries() {
 		if name, ok := strings.CutPrefix(b.path, sidecarDir+"/"); ok {
 			built = append(built, name)
 		}

@@ -30,7 +30,6 @@ type options struct {
 	arch    string
 	version string
 	tags    string
-	sentry  string
 	only    string
 }
 
@@ -40,7 +39,6 @@ func main() {
 	flag.StringVar(&opts.arch, "arch", runtime.GOARCH, "target architecture: amd64 or arm64")
 	flag.StringVar(&opts.version, "version", defaultVersion, "version that the binaries report")
 	flag.StringVar(&opts.tags, "tags", "", "extra build tags, separated by commas")
-	flag.StringVar(&opts.sentry, "sentry", "./runsc/sentry", "main `package` of the Sentry")
 	flag.StringVar(&opts.only, "only", "", "build only these binaries, separated by commas; \""+coreGroup+"\" stands for those that a sandbox needs")
 	flag.Usage = func() {
 		fmt.Fprint(os.Stderr, usage)

@@ -1,12 +1,15 @@
 package fakeverbs
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"testing"
 
 	"github.com/rdmaproxy/rdmaproxy/internal/testing/verbgen"
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -15,10 +18,11 @@ const BufferSize = 256 << 10
 
 // File is an open device.
 type File struct {
-	Proxy *rdmaproxy.File
+	Proxy *verbs.File
 	Host  *Host
 
 	w         *World
+	owner     *account.Container
 	closeOnce sync.Once
 }
 
@@ -40,10 +44,10 @@ func (w *World) Table(d *driver.Driver) *abi.Table {
 }
 
 // OpenFile opens a driver's device, which is called as the driver with a 0 added.
-func (w *World) OpenFile(c *rdmaproxy.Container, d *driver.Driver) (*File, error) {
-	f := &File{w: w, Host: &Host{w: w, driverID: d.ID, table: w.Table(d), objects: make(map[uint32]*object)}}
+func (w *World) OpenFile(c *account.Container, d *driver.Driver) (*File, error) {
+	f := &File{w: w, owner: c, Host: &Host{w: w, driverID: d.ID, table: w.Table(d), objects: make(map[uint32]*object)}}
 	var err error
-	if f.Proxy, err = c.Open(rdmaproxy.Device{Name: d.Name + "0", DriverID: d.ID}, f.Host); err != nil {
+	if f.Proxy, err = w.Proxy.Open(c, verbs.Device{Name: d.Name + "0", DriverID: d.ID}, f.Host); err != nil {
 		return nil, err
 	}
 	w.mu.Lock()
@@ -105,9 +109,23 @@ func (f *File) Close() {
 }
 
 type caller struct {
-	file   *rdmaproxy.File
+	file   *verbs.File
 	thread *Thread
 }
 
 func (c caller) Ioctl(addr uint64) error        { return c.file.Ioctl(c.thread, addr) }
 func (c caller) Write(addr, count uint64) error { return c.file.Write(c.thread, addr, count) }
+
+// EndContainer takes back what a container's files hold, by the steps of a revoke.
+func (w *World) EndContainer(c *account.Container) {
+	c.Close()
+	w.mu.Lock()
+	files := slices.DeleteFunc(slices.Collect(maps.Keys(w.files)), func(f *File) bool { return f.owner != c })
+	w.mu.Unlock()
+	for _, f := range files {
+		f.Proxy.Stop()
+	}
+	for _, f := range files {
+		f.Proxy.Empty()
+	}
+}

@@ -35,7 +35,7 @@ type object struct {
 	groups          map[string]bool
 }
 
-// Ioctl implements rdmaproxy.Host.Ioctl.
+// Ioctl implements verbs.Host.Ioctl.
 func (h *Host) Ioctl(message []byte, doorbell bool) error {
 	c, err := h.parse(message, doorbell)
 	if err != nil {
@@ -54,7 +54,7 @@ func (h *Host) Ioctl(message []byte, doorbell bool) error {
 	return err
 }
 
-// Close implements rdmaproxy.Host.Close. It destroys nothing, as if a mapping
+// Close implements verbs.Host.Close. It destroys nothing, as if a mapping
 // somewhere still held the file.
 func (h *Host) Close() {
 	h.w.mu.Lock()

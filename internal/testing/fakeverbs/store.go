@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -116,8 +117,11 @@ func (s *store) Unpin(offset, length uint64) {
 	}
 }
 
-// Anonymous implements pin.Store.Anonymous.
-func (*store) Anonymous() bool { return true }
+// Kind implements pin.Store.Kind.
+func (*store) Kind() pin.Kind { return pin.Memory }
+
+// FD implements pin.Store.FD. The sandbox's own memory is mapped without it.
+func (*store) FD() int { return -1 }
 
 // frameAt returns the frame that this process has at an address.
 func frameAt(addr uint64) (n uint64, ok bool) {

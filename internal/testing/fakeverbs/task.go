@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -53,6 +53,8 @@ type Task struct {
 type page struct {
 	frame    uint64
 	readOnly bool
+	// absent says that a pin must be allowed to commit it, as after a fork.
+	absent bool
 }
 
 // hostFD is a file of the host that a task has an fd for.
@@ -118,7 +120,7 @@ func (t *Task) Fork() *Task {
 	defer t.w.mu.Unlock()
 	child.next = t.next
 	for _, at := range slices.Sorted(maps.Keys(t.pages)) {
-		child.pages[at] = page{frame: t.w.store.allocLocked(), readOnly: t.pages[at].readOnly}
+		child.pages[at] = page{frame: t.w.store.allocLocked(), readOnly: t.pages[at].readOnly, absent: true}
 	}
 	return child
 }
@@ -144,11 +146,23 @@ func (t *Task) Process() (int32, string) { return t.pid, "fake" }
 // Memlock implements pin.Source.Memlock.
 func (t *Task) Memlock() uint64 { return t.MemlockLimit }
 
-// CopySize implements pin.Source.CopySize.
-func (*Task) CopySize(_, _ uint64) uint64 { return 0 }
+// Wait implements pin.Waiter.Wait.
+func (t *Task) Wait(wake <-chan struct{}) error {
+	if err := t.w.step(Wait, nil); err != nil {
+		return err
+	}
+	<-wake
+	return nil
+}
+
+// Sleep implements pin.Waiter.Sleep.
+func (*Task) Sleep() {}
+
+// Wake implements pin.Waiter.Wake.
+func (*Task) Wake() {}
 
 // Pin implements pin.Source.Pin. A failing hook takes effect after the first page.
-func (t *Task) Pin(runs []pin.Run, start, length uint64, writable bool) ([]pin.Run, error) {
+func (t *Task) Pin(runs []pin.Run, start, length uint64, writable bool, allow func(pin.Copy) bool) ([]pin.Run, error) {
 	err := t.w.step(Pin, nil)
 	t.w.mu.Lock()
 	defer t.w.mu.Unlock()
@@ -158,6 +172,13 @@ func (t *Task) Pin(runs []pin.Run, start, length uint64, writable bool) ([]pin.R
 		if !ok || (writable && p.readOnly) {
 			return runs, unix.EFAULT
 		}
+		if p.absent {
+			if !allow(pin.Copy{Covers: pageSize, Commits: pageSize, Holds: pageSize}) {
+				break
+			}
+			p.absent = false
+			t.pages[at] = p
+		}
 		s.pinLocked(p.frame)
 		offset := p.frame * pageSize
 		runs = append(runs, pin.Run{Store: s, Offset: offset, Length: pageSize, Addr: addressOf(s.memory) + uintptr(offset)})
@@ -165,7 +186,7 @@ func (t *Task) Pin(runs []pin.Run, start, length uint64, writable bool) ([]pin.R
 	return runs, err
 }
 
-// Capable implements rdmaproxy.Task.Capable.
+// Capable implements verbs.Task.Capable.
 func (t *Task) Capable(capability int) bool { return !slices.Contains(t.Dropped, capability) }
 
 // OpenFD opens a file that is not one of events.
@@ -237,7 +258,7 @@ func (t *Task) closeEventFDs() {
 	}
 }
 
-// BorrowFD implements rdmaproxy.Task.BorrowFD.
+// BorrowFD implements verbs.Task.BorrowFD.
 func (t *Task) BorrowFD(fd int32, kind abi.FDKind) (int32, func(), error) {
 	if err := t.w.step(BorrowFD, nil); err != nil {
 		return 0, nil, err
@@ -258,8 +279,8 @@ func (t *Task) BorrowFD(fd int32, kind abi.FDKind) (int32, func(), error) {
 	return file.number, func() { t.w.drop(file, func() { file.borrows-- }) }, nil
 }
 
-// InstallEvents implements rdmaproxy.Task.InstallEvents.
-func (t *Task) InstallEvents(number int32, closed func()) (int32, func(), error) {
+// InstallEvents implements verbs.Task.InstallEvents.
+func (t *Task) InstallEvents(number int32, _ bool, closed func()) (int32, func(), error) {
 	err := t.w.step(InstallFD, nil)
 	t.w.mu.Lock()
 	file := t.w.hostFDs[number]
@@ -285,12 +306,12 @@ type Thread struct {
 	Scratch []byte
 }
 
-var _ rdmaproxy.Task = (*Thread)(nil)
+var _ verbs.Task = (*Thread)(nil)
 
 // NewThread starts a thread.
 func (t *Task) NewThread() *Thread { return &Thread{Task: t, Scratch: make([]byte, scratchSize)} }
 
-// CopyIn implements rdmaproxy.Task.CopyIn.
+// CopyIn implements verbs.Task.CopyIn.
 func (t *Thread) CopyIn(addr uint64, dst []byte) error {
 	src, err := t.reach(CopyIn, addr, uint64(len(dst)))
 	if err == nil {
@@ -299,7 +320,7 @@ func (t *Thread) CopyIn(addr uint64, dst []byte) error {
 	return err
 }
 
-// CopyOut implements rdmaproxy.Task.CopyOut.
+// CopyOut implements verbs.Task.CopyOut.
 func (t *Thread) CopyOut(addr uint64, src []byte) error {
 	dst, err := t.reach(CopyOut, addr, uint64(len(src)))
 	copy(dst, src)

@@ -12,10 +12,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -29,6 +32,7 @@ const (
 	Pin       Step = "pin"
 	BorrowFD  Step = "borrow fd"
 	InstallFD Step = "install fd"
+	Wait      Step = "wait"
 	HostCall  Step = "host call"
 	// HostDone comes after the host has done its work, and cannot fail.
 	HostDone Step = "host done"
@@ -40,9 +44,10 @@ type Hook func(step Step, call *Call) error
 
 // World is a sandbox's proxy, with the memory and the host behind it.
 type World struct {
-	Sandbox *rdmaproxy.Sandbox
+	Sandbox *account.Sandbox
+	Proxy   *verbs.Proxy
 	// Container and Task are those that Open uses.
-	Container *rdmaproxy.Container
+	Container *account.Container
 	Task      *Task
 
 	options driver.Options
@@ -61,9 +66,19 @@ type World struct {
 	violations []error
 }
 
+// Config sets up a World.
+type Config struct {
+	Pin     pin.Config
+	Caps    map[account.Resource]uint64
+	Drivers driver.Options
+	Trace   func(line string)
+	// Registered takes the duration of each successful registration.
+	Registered func(time.Duration)
+}
+
 // New returns a world that is closed and checked for leaks when the test ends.
 // The host has 64 GiB, unless config says otherwise.
-func New(tb testing.TB, config rdmaproxy.Config) *World {
+func New(tb testing.TB, config Config) *World {
 	tb.Helper()
 	w := &World{
 		options: config.Drivers, tables: make(map[*driver.Driver]*abi.Table), files: make(map[*File]struct{}),
@@ -74,13 +89,14 @@ func New(tb testing.TB, config rdmaproxy.Config) *World {
 		tb.Fatal(err)
 	}
 	config.Pin.HostMemory = cmp.Or(config.Pin.HostMemory, 64<<30)
-	config.Warn = func(line string) {
+	warn := func(line string) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.warnings = append(w.warnings, line)
 	}
-	w.Sandbox = rdmaproxy.NewSandbox(config)
-	w.Container = w.Sandbox.NewContainer(rdmaproxy.ContainerConfig{ID: "c0", Name: "main"})
+	w.Sandbox = account.NewSandbox(account.Config{Pin: config.Pin, Caps: config.Caps, Warn: warn})
+	w.Proxy = verbs.New(w.Sandbox, verbs.Config{Drivers: config.Drivers, Trace: config.Trace, Registered: config.Registered})
+	w.Container = w.Sandbox.NewContainer(account.ContainerConfig{ID: "c0", Name: "main"})
 	w.Task = w.NewTask()
 	tb.Cleanup(func() {
 		if err := errors.Join(w.Drain(), w.CheckMirrors()); err != nil {
@@ -137,7 +153,7 @@ func (w *World) Holdings() Holdings {
 	t := w.Sandbox.Totals()
 	h := Holdings{
 		Pinned: t.Pinned, Regions: t.Regions, Queues: t.Queues,
-		Contexts: t.Contexts, EventFDs: t.EventFDs, QueueMemory: t.QueueMemory, DeviceMemory: t.DeviceMemory,
+		Contexts: t.Used[account.Contexts], EventFDs: t.Used[account.EventFDs], QueueMemory: t.QueueMemory, DeviceMemory: t.Used[account.DeviceMemory],
 	}
 	for _, n := range t.Objects {
 		h.Objects += n
@@ -155,7 +171,7 @@ func (w *World) Holdings() Holdings {
 		}
 	}
 	for _, task := range w.tasks {
-		h.Locked += w.Sandbox.Locked(task.AddressSpace())
+		h.Locked += w.Sandbox.Ledger().Locked(task.AddressSpace())
 		h.TaskEventFDs += uint64(len(task.eventFDsLocked()))
 	}
 	return h
@@ -197,4 +213,4 @@ func (w *World) Drain() error {
 }
 
 // Refusals counts the proxy's refusals for one reason.
-func (w *World) Refusals(reason pin.Reason) uint64 { return w.Sandbox.Totals().Refusals[reason] }
+func (w *World) Refusals(reason refusal.Reason) uint64 { return w.Sandbox.Totals().Refusals[reason] }

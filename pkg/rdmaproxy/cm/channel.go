@@ -6,6 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
@@ -38,15 +40,15 @@ type Channel struct {
 // The channel calls notify when GET_EVENT is worth a try although the host file
 // may not have signalled.
 func (p *Proxy) Open(host Host, grant Grant, notify func()) (*Channel, error) {
-	if !p.channels.take() {
-		return nil, p.refuse(&grant, "open", unix.ENFILE, "the sandbox has %d channels", p.channels.limit)
+	if err := p.sandbox.Take(account.CMChannels, 1); err != nil {
+		return nil, grant.Account().Report("rdma_cm open", refusal.From(err).Giving(unix.ENFILE))
 	}
-	c := p.newChannel(notify)
+	c := p.newChannel(grant, notify)
 	c.Attach(host, grant)
 	return c, nil
 }
 
-func (p *Proxy) newChannel(notify func()) *Channel {
+func (p *Proxy) newChannel(grant Grant, notify func()) *Channel {
 	c := &Channel{
 		proxy:  p,
 		host:   noHost{},
@@ -56,12 +58,14 @@ func (p *Proxy) newChannel(notify func()) *Channel {
 		ids:    make(map[uint32]*id),
 		groups: make(map[uint32]*group),
 	}
-	c.granted.Store(new(Grant))
+	c.granted.Store(&grant)
 	c.unlock()
 	return c
 }
 
-func (c *Channel) grant() *Grant { return c.granted.Load() }
+func (c *Channel) grant() Grant { return *c.granted.Load() }
+
+func (c *Channel) container() *account.Container { return c.grant().Account() }
 
 // Close destroys the channel and its ids. No other call may run or follow.
 func (c *Channel) Close() {
@@ -75,7 +79,7 @@ func (c *Channel) Close() {
 	for _, id := range c.ids {
 		c.forget(id)
 	}
-	c.proxy.channels.give(1)
+	c.give(account.CMChannels, 1)
 }
 
 // HoldsEvent reports whether an event is ready besides those on the host file.
@@ -112,7 +116,7 @@ func (c *Channel) Write(t Task, data []byte, size int64) error {
 	}
 	start := time.Now()
 	err = c.run(t, cmd, data)
-	c.proxy.observe(c.grant().Container, cmd.Name, err, time.Since(start))
+	c.proxy.observe(c.container().ID(), cmd.Name, err, time.Since(start))
 	return err
 }
 

@@ -10,16 +10,14 @@
 package cm
 
 import (
-	"cmp"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
@@ -41,127 +39,63 @@ type Task interface {
 
 // Device is what the proxy must know about a granted device.
 type Device struct {
+	*account.Device
 	IWARP bool
+	// ShownIndex is the index under which the sandbox knows it.
+	ShownIndex uint32
 }
 
-// Grant says what the container that opened a channel was given.
-type Grant struct {
-	Container string
+// Grant is the container that opened a channel.
+type Grant interface {
+	Account() *account.Container
 	// Device looks a device up by the host's index, and reports false if the
 	// container does not have it.
-	Device func(index uint32) (Device, bool)
-	// OwnsQP reports whether the container has that queue pair. If it is nil,
-	// iWARP connections are refused.
-	OwnsQP func(index, qpn uint32) bool
-
-	// The rest may be left out.
-
-	// Rules say whom the container may reach.
-	Rules reach.Rules
-	// Report counts and logs a refusal by the Rules, and returns its errno.
-	Report func(action string, refusal error) error
-	// Refused is told of the other refusals, which the Proxy counts and logs.
-	Refused func(action, why string)
-	// Throttle may delay a command, with a Task's Wait.
-	Throttle func(wait func(<-chan struct{}) error) error
-	// ShownIndex returns the index under which the sandbox knows a device.
-	ShownIndex func(index uint32) uint32
+	Device(index uint32) (Device, bool)
 }
 
-// Limits bound what one sandbox may hold on the host. Zero means the default.
-type Limits struct {
-	Channels int
-	IDs      int
-	Groups   int // multicast memberships
-	Events   int // events that were asked for and not read yet
-	Backlog  int // the sum of listeners' backlogs
-}
+// nobody is the Grant of a channel that a checkpoint has brought back.
+type nobody struct{ container *account.Container }
 
-// Config configures a Proxy.
-type Config struct {
-	Limits Limits
-	// Affordable, if set, lowers a limit to one for each memoryEach bytes of the
-	// sandbox's memory.
-	Affordable func(limit, memoryEach uint64) uint64
-	// Observe, if set, is called after each request for a known command.
-	Observe func(container, command string, err error, took time.Duration)
-}
+func (n nobody) Account() *account.Container { return n.container }
+func (nobody) Device(uint32) (Device, bool)  { return Device{}, false }
 
-// Usage is a snapshot of a Proxy's counters.
-type Usage struct {
-	Channels int
-	IDs      int
-	Groups   int
-	Refusals uint64
-}
+// Observer is called after each request for a known command.
+type Observer func(container, command string, err error, took time.Duration)
 
 // Proxy holds what the channels of one sandbox share.
 type Proxy struct {
-	observe    func(container, command string, err error, took time.Duration)
-	affordable func(limit, memoryEach uint64) uint64
-
-	channels, ids, groups, events, backlog quota
+	sandbox *account.Sandbox
+	observe Observer
 
 	// calls holds a token for each host call in flight, which keeps a thread.
-	calls chan struct{}
-
-	refusals    atomic.Uint64
+	calls       chan struct{}
 	lastChannel atomic.Uint64
-	log         ratelog.Logger
 
 	mu sync.Mutex
-	// numbers holds the numbers of live ids and groups. Guarded by mu.
+	// numbers holds the numbers of live ids and groups.
+	// +checklocks:mu
 	numbers map[uint32]struct{}
-	// lastNumber is guarded by mu.
+	// +checklocks:mu
 	lastNumber uint32
 }
 
-// New returns the proxy for a sandbox.
-func New(conf Config) *Proxy {
-	p := &Proxy{observe: conf.Observe, affordable: conf.Affordable, numbers: make(map[uint32]struct{}), calls: make(chan struct{}, maxHostCalls)}
-	p.channels.limit = cmp.Or(conf.Limits.Channels, 8192)
-	p.ids.limit = cmp.Or(conf.Limits.IDs, 65536)
-	p.groups.limit = cmp.Or(conf.Limits.Groups, 4096)
-	p.events.limit = cmp.Or(conf.Limits.Events, 65536)
-	p.backlog.limit = cmp.Or(conf.Limits.Backlog, 262144)
-	return p
+// New returns the proxy for a sandbox. observe may be nil.
+func New(sandbox *account.Sandbox, observe Observer) *Proxy {
+	return &Proxy{sandbox: sandbox, observe: observe, numbers: make(map[uint32]struct{}), calls: make(chan struct{}, maxHostCalls)}
 }
 
 const maxHostCalls = 64
 
-// memoryPerID is several times what an id takes of the Sentry's heap.
-const memoryPerID = 8 << 10
-
-func (p *Proxy) maxIDs() int {
-	if p.affordable == nil {
-		return p.ids.limit
-	}
-	return int(p.affordable(uint64(p.ids.limit), memoryPerID))
-}
-
-// Usage returns the current counters.
-func (p *Proxy) Usage() Usage {
-	return Usage{
-		Channels: p.channels.inUse(),
-		IDs:      p.ids.inUse(),
-		Groups:   p.groups.inUse(),
-		Refusals: p.refusals.Load(),
-	}
-}
-
-// refuse records a refusal of the proxy's own, and returns errno.
-func (p *Proxy) refuse(g *Grant, what string, errno unix.Errno, format string, args ...any) error {
-	p.refusals.Add(1)
-	if g.Refused != nil {
-		g.Refused(what, fmt.Sprintf(format, args...))
-	}
-	p.log.Topicf(format, "rdma_cm: refused %s in container %s with %s: %s", what, g.Container, unix.ErrnoName(errno), fmt.Sprintf(format, args...))
-	return errno
-}
-
 func (c *Channel) refuse(op abi.Op, errno unix.Errno, format string, args ...any) error {
-	return c.proxy.refuse(c.grant(), abi.Lookup(op).Name, errno, format, args...)
+	return c.check(op, refusal.New(refusal.CM, format, args...).Giving(errno))
 }
+
+// take counts one more of a resource against the sandbox's cap.
+func (c *Channel) take(op abi.Op, r account.Resource) error {
+	return c.check(op, c.proxy.sandbox.Take(r, 1))
+}
+
+func (c *Channel) give(r account.Resource, n int) { c.proxy.sandbox.Give(r, uint64(n)) }
 
 // newNumber returns a number for an id or a group. It is never 0, which as a
 // cookie would silence the id, nor negative as an int, which librdmacm's
@@ -195,27 +129,3 @@ func (p *Proxy) missing(n uint32) error {
 	}
 	return unix.ENOENT
 }
-
-// quota counts one resource against a limit.
-type quota struct {
-	limit int
-	used  atomic.Int64
-}
-
-// takeUpTo takes as much of n as is left, and returns how much that was.
-func (q *quota) takeUpTo(n int) int { return q.takeBelow(q.limit, n) }
-
-// takeBelow is takeUpTo with a lower limit, which may have been passed already.
-func (q *quota) takeBelow(limit, n int) int {
-	for {
-		used := q.used.Load()
-		got := max(0, min(int64(n), int64(limit)-used))
-		if q.used.CompareAndSwap(used, used+got) {
-			return int(got)
-		}
-	}
-}
-
-func (q *quota) take() bool { return q.takeUpTo(1) == 1 }
-func (q *quota) give(n int) { q.used.Add(-int64(n)) }
-func (q *quota) inUse() int { return int(q.used.Load()) }

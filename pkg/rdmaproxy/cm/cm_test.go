@@ -3,6 +3,7 @@ package cm
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
@@ -19,7 +21,7 @@ const unmapped = 0x1000
 func TestEveryCommandFitsAndIsServed(t *testing.T) {
 	for op := range abi.NumOps {
 		t.Run(abi.Lookup(op).Name, func(t *testing.T) {
-			w := newWorld(t, Limits{})
+			w := newWorld(t, nil)
 			assert.LessOrEqual(t, abi.HeaderSize+abi.Lookup(op).Size, MaxRequest)
 			// Every field that is not a value is dirty: the fake host checks them.
 			a := args{}
@@ -38,7 +40,7 @@ func TestEveryCommandFitsAndIsServed(t *testing.T) {
 }
 
 func TestMalformedRequests(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	id, elsewhere := w.bound(w.a, roce), w.create(w.b)
 	option := func(level, name, size int) []byte {
 		return encode(abi.OpSetOption, args{"id": id, "level": level, "optname": name, "optlen": size, "optval": unmapped})
@@ -75,7 +77,7 @@ func TestMalformedRequests(t *testing.T) {
 }
 
 func TestResponsesAreCutToSize(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	id := w.bound(w.a, roce)
 	for _, c := range []struct {
 		op                abi.Op
@@ -95,7 +97,7 @@ func TestResponsesAreCutToSize(t *testing.T) {
 }
 
 func TestECEIsSentOnlyWhole(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	id := w.bound(w.a, roce)
 	for in, want := range map[int]uint64{280: 0, 287: 0, 288: 5} {
 		w.must(w.a, abi.OpConnect, args{"id": id, "conn_param": connParam(1), "ece": 5, "in": in})
@@ -105,7 +107,7 @@ func TestECEIsSentOnlyWhole(t *testing.T) {
 
 func TestBindingToAStrangerLeavesTheIDAsItWas(t *testing.T) {
 	for _, op := range []abi.Op{abi.OpBind, abi.OpBindIP} {
-		w := newWorld(t, Limits{})
+		w := newWorld(t, nil)
 		id := w.create(w.a)
 		w.task.memory[0] = 42
 		w.must(w.a, abi.OpSetOption, args{"id": id, "optname": abi.OptionTOS, "optlen": 1, "optval": taskBase})
@@ -113,7 +115,7 @@ func TestBindingToAStrangerLeavesTheIDAsItWas(t *testing.T) {
 		require.ErrorIs(t, w.try(w.a, op, args{"id": id, "addr": inet(stranger, 7471)}), unix.ENODEV)
 		assert.False(t, w.onHost(w.a, id).bound)
 		assert.EqualValues(t, 42, w.onHost(w.a, id).tos)
-		assert.EqualValues(t, 1, w.proxy.Usage().Refusals)
+		assert.EqualValues(t, 1, w.usage().Refusals)
 		w.must(w.a, op, args{"id": id, "addr": inet(roce, 7471)})
 		assert.Len(t, w.kernel.ids, 1)
 	}
@@ -126,7 +128,7 @@ func TestResolvingToAStranger(t *testing.T) {
 		"queries": abi.OpQuery, "queries the route": abi.OpQueryRoute,
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWorld(t, Limits{})
+			w := newWorld(t, nil)
 			w.kernel.slow = first != abi.NumOps
 			id := w.bound(w.a, 0)
 			w.must(w.a, abi.OpResolveAddr, args{"id": id, "dst_addr": inet(stranger, 7471)})
@@ -140,7 +142,7 @@ func TestResolvingToAStranger(t *testing.T) {
 			assert.Equal(t, seenEvent{guestUID, id, abi.EventAddrError, -int32(unix.ENODEV)}, w.event(w.a))
 			require.ErrorIs(t, w.try(w.a, abi.OpGetEvent, nil), unix.EAGAIN)
 			assert.True(t, w.onHost(w.a, id).bound, "it keeps its port")
-			assert.Zero(t, w.proxy.events.inUse())
+			assert.Zero(t, w.sandbox.Totals().Used[account.CMEvents])
 
 			w.must(w.a, abi.OpResolveIP, args{"id": id, "dst_addr": inet(roce, 7471)})
 			w.kernel.finishResolving()
@@ -151,14 +153,14 @@ func TestResolvingToAStranger(t *testing.T) {
 }
 
 func TestFailedResolutionCannotBindAStranger(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	id := w.create(w.a)
 	require.ErrorIs(t, w.try(w.a, abi.OpResolveIP, args{"id": id, "src_addr": inet(stranger, 7471)}), unix.EINVAL)
 	assert.Zero(t, w.onHost(w.a, id).device)
 }
 
 func TestIDWithoutADeviceStaysOffTheHost(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	w.kernel.slow = true
 	id := w.create(w.a)
 	w.must(w.a, abi.OpResolveAddr, args{"id": id, "dst_addr": inet(stranger, 7471)})
@@ -166,7 +168,7 @@ func TestIDWithoutADeviceStaysOffTheHost(t *testing.T) {
 }
 
 func TestWildcardListenerHearsOnlyGrantedDevices(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	listener := w.listener(w.a)
 	for range maxSkipped + 1 {
 		w.kernel.dial(stranger)
@@ -189,7 +191,7 @@ func TestWildcardListenerHearsOnlyGrantedDevices(t *testing.T) {
 }
 
 func TestIDWithoutACookieGetsNoEvents(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	id := w.must(w.a, abi.OpCreateID, args{"uid": 0})
 	w.must(w.a, abi.OpResolveAddr, args{"id": id, "dst_addr": inet(roce, 7471)})
 	require.ErrorIs(t, w.try(w.a, abi.OpWriteCMEvent, args{"id": id}), unix.EINVAL)
@@ -211,7 +213,7 @@ func TestLowPortsNeedTheTasksCapability(t *testing.T) {
 	order.PutUint16(inet6, abi.FamilyInet6)
 	dst := inet(roce, 80)
 
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	for _, c := range []struct {
 		op abi.Op
 		a  args
@@ -233,25 +235,25 @@ func TestLowPortsNeedTheTasksCapability(t *testing.T) {
 }
 
 func TestNestedNetworkNamespaceIsRefused(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	w.task.nested = true
 	require.ErrorIs(t, w.try(w.a, abi.OpCreateID, nil), unix.EPERM)
 }
 
 func TestIWARPTakesOnlyOwnQueuePairs(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	id := w.bound(w.a, iwarp)
 	for _, op := range []abi.Op{abi.OpConnect, abi.OpAccept} {
 		require.ErrorIs(t, w.try(w.a, op, args{"id": id, "conn_param": connParam(ownQP + 1)}), unix.EINVAL)
 		w.must(w.a, op, args{"id": id, "conn_param": connParam(ownQP | 1<<24)})
 	}
-	w.a.grant().OwnsQP = nil
+	w.a.container().Device(fmt.Sprint(iwarp)).CountQP(ownQP, -1)
 	require.ErrorIs(t, w.try(w.a, abi.OpConnect, args{"id": id, "conn_param": connParam(ownQP)}), unix.EINVAL)
 }
 
 func TestLimits(t *testing.T) {
-	w := newWorld(t, Limits{Channels: 2, IDs: 3, Groups: 1, Events: 1, Backlog: 1030})
-	_, err := w.proxy.Open(nil, Grant{}, nil)
+	w := newWorld(t, caps{account.CMChannels: 2, account.CMIDs: 3, account.CMGroups: 1, account.CMEvents: 1, account.CMBacklog: 1030})
+	_, err := w.proxy.Open(nil, w.grant("app"), nil)
 	require.ErrorIs(t, err, unix.ENFILE)
 
 	id, first, second := w.bound(w.a, roce), w.listener(w.b), w.listener(w.b)
@@ -272,23 +274,23 @@ func TestLimits(t *testing.T) {
 	require.ErrorIs(t, w.try(w.a, abi.OpJoinIPMcast, args{"id": id}), unix.ENOMEM)
 	w.must(w.a, abi.OpLeaveMcast, args{"id": group})
 	w.must(w.a, abi.OpJoinIPMcast, args{"id": id})
-	assert.Equal(t, Usage{Channels: 2, IDs: 3, Groups: 1, Refusals: 6}, w.proxy.Usage())
+	assert.Equal(t, usage{Channels: 2, IDs: 3, Groups: 1, Refusals: 6}, w.usage())
 
 	w.must(w.a, abi.OpDestroyID, args{"id": id})
-	assert.Zero(t, w.proxy.Usage().Groups)
-	assert.Zero(t, w.proxy.events.inUse())
+	assert.Zero(t, w.usage().Groups)
+	assert.Zero(t, w.sandbox.Totals().Used[account.CMEvents])
 	w.create(w.a)
 }
 
 func TestFaultsLeakNothing(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	require.ErrorIs(t, w.try(w.a, abi.OpCreateID, args{"response": unmapped}), unix.EFAULT)
 	assert.Empty(t, w.kernel.ids)
 	id := w.bound(w.a, roce)
 	require.ErrorIs(t, w.try(w.a, abi.OpJoinMcast, args{"id": id, "response": unmapped}), unix.EFAULT)
 	assert.Empty(t, w.kernel.groups)
 	require.ErrorIs(t, w.try(w.a, abi.OpDestroyID, args{"id": id, "response": unmapped}), unix.EFAULT)
-	assert.Equal(t, Usage{Channels: 2}, w.proxy.Usage())
+	assert.Equal(t, usage{Channels: 2}, w.usage())
 }
 
 func (w *world) faultOnEvent(c *Channel) {
@@ -298,7 +300,7 @@ func (w *world) faultOnEvent(c *Channel) {
 }
 
 func TestFaultLosesNoEvent(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	id := w.bound(w.a, roce)
 	group := w.must(w.a, abi.OpJoinMcast, args{"id": id, "uid": guestUID + 1})
 	w.must(w.a, abi.OpResolveRoute, args{"id": id})
@@ -312,7 +314,7 @@ func TestFaultLosesNoEvent(t *testing.T) {
 }
 
 func TestHeldEventEndsWithItsOwner(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	listener := w.listener(w.a)
 	w.kernel.dial(roce)
 	w.faultOnEvent(w.a)
@@ -328,7 +330,7 @@ func TestHeldEventEndsWithItsOwner(t *testing.T) {
 }
 
 func TestMigrationTakesGroupsAndEvents(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	id := w.bound(w.a, roce)
 	w.must(w.a, abi.OpWriteCMEvent, args{"id": id})
 	w.event(w.a)
@@ -347,7 +349,7 @@ func TestMigrationTakesGroupsAndEvents(t *testing.T) {
 }
 
 func TestMigratedListenerTakesItsWaitingRequests(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	listener := w.listener(w.a)
 	for _, device := range []uint32{roce, stranger, iwarp} {
 		w.kernel.dial(device)
@@ -363,7 +365,7 @@ func TestMigratedListenerTakesItsWaitingRequests(t *testing.T) {
 }
 
 func TestOpposedMigrationsDoNotDeadlock(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	var wg sync.WaitGroup
 	for fd, c := range w.task.channels {
 		id := w.create(c)
@@ -379,7 +381,7 @@ func TestOpposedMigrationsDoNotDeadlock(t *testing.T) {
 }
 
 func TestKilledTaskStopsWaitingForABusyChannel(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	id := w.create(w.a)
 	require.NoError(t, w.b.lock(w.task))
 	w.task.killed = make(chan struct{})
@@ -390,13 +392,13 @@ func TestKilledTaskStopsWaitingForABusyChannel(t *testing.T) {
 }
 
 func TestOnlyGetEventWouldBlock(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	w.kernel.fail = func(HostRequest) error { return unix.EAGAIN }
 	require.ErrorIs(t, w.try(w.a, abi.OpCreateID, nil), unix.EBUSY)
 }
 
 func TestIDThatCannotBeRebuiltCanBeDestroyed(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	id := w.create(w.a)
 	w.kernel.fail = func(r HostRequest) error {
 		if r.Op == abi.OpCreateID {
@@ -410,7 +412,7 @@ func TestIDThatCannotBeRebuiltCanBeDestroyed(t *testing.T) {
 }
 
 func TestObserve(t *testing.T) {
-	w := newWorld(t, Limits{})
+	w := newWorld(t, nil)
 	var seen []any
 	w.proxy.observe = func(container, command string, err error, _ time.Duration) {
 		seen = append(seen, container, command, err)
@@ -437,12 +439,33 @@ func TestHostFDFillsInAddressesAndDescriptors(t *testing.T) {
 }
 
 func TestIDsFollowTheMemoryLimit(t *testing.T) {
-	w, memory := newWorld(t, Limits{}), uint64(2*memoryPerID)
-	w.proxy.affordable = func(limit, each uint64) uint64 { return min(limit, memory/each) }
+	const memoryPerID = 8 << 10
+	w := newWorld(t, nil)
+	w.sandbox.Ledger().SetMemoryLimit(2 * memoryPerID)
 	w.create(w.a)
 	w.create(w.a)
 	require.ErrorIs(t, w.try(w.a, abi.OpCreateID, nil), unix.ENOMEM)
-	memory = memoryPerID
+	w.sandbox.Ledger().SetMemoryLimit(memoryPerID)
 	require.ErrorIs(t, w.try(w.a, abi.OpCreateID, nil), unix.ENOMEM)
-	assert.Equal(t, 2, w.proxy.Usage().IDs)
+	assert.EqualValues(t, 2, w.usage().IDs)
+}
+
+func TestRevokeEndsOnlyTheIDsOnItsDevice(t *testing.T) {
+	w := newWorld(t, nil)
+	taken, kept := w.bound(w.a, roce), w.bound(w.a, iwarp)
+	w.a.Revoke(func(index uint32) bool { return index == roce })
+	assert.Len(t, w.kernel.ids, 1)
+	assert.Equal(t, seenEvent{uid: guestUID, id: taken, kind: abi.EventDeviceRemoval}, w.event(w.a))
+	require.ErrorIs(t, w.try(w.a, abi.OpListen, args{"id": taken}), unix.ENXIO)
+	w.must(w.a, abi.OpListen, args{"id": kept})
+	w.must(w.a, abi.OpDestroyID, args{"id": taken})
+}
+
+func TestDeviceThatIsKeptOutCannotBeBound(t *testing.T) {
+	w := newWorld(t, nil)
+	device := w.a.container().Device(fmt.Sprint(roce))
+	device.SetAdmission(account.KeptOut)
+	require.Error(t, w.try(w.a, abi.OpBind, args{"id": w.create(w.a), "addr": inet(roce, 7471)}))
+	device.SetAdmission(account.Admitted)
+	w.bound(w.a, roce)
 }

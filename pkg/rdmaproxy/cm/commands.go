@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
@@ -73,11 +74,11 @@ func (c *Channel) resolve(r *request, id *id) error {
 // doForEvent sends a command that the host answers with an event. Linux neither
 // limits nor charges the memory of unread events.
 func (c *Channel) doForEvent(r HostRequest, id *id) error {
-	if !c.proxy.events.take() {
-		return c.refuse(r.Op, unix.ENOMEM, "the sandbox has %d unread events", c.proxy.events.limit)
+	if err := c.take(r.Op, account.CMEvents); err != nil {
+		return err
 	}
 	if err := c.do(r); err != nil {
-		c.proxy.events.give(1)
+		c.give(account.CMEvents, 1)
 		return err
 	}
 	id.owed++
@@ -94,10 +95,10 @@ func (c *Channel) listen(r *request, id *id) error {
 		want = maxBacklog
 	}
 	free := min(int(want), freeBacklog)
-	charged := c.proxy.backlog.takeUpTo(int(want) - free)
+	charged := int(c.proxy.sandbox.TakeUpTo(account.CMBacklog, uint64(int(want)-free)))
 	abi.ByteOrder.PutUint32(r.host.Named("backlog"), uint32(free+charged))
 	if err := c.do(r.host); err != nil {
-		c.proxy.backlog.give(charged)
+		c.give(account.CMBacklog, charged)
 		return err
 	}
 	id.listening, id.backlog = true, charged
@@ -111,7 +112,7 @@ func (c *Channel) connect(r *request, id *id) error {
 	if valid && id.device.IWARP {
 		// An iWARP host takes over the queue pair without asking whose it is.
 		qpn := abi.ByteOrder.Uint32(param[abi.ConnQPNum:]) & abi.QPNumMask
-		if c.grant().OwnsQP == nil || !c.grant().OwnsQP(id.device.index, qpn) {
+		if !id.device.OwnsQP(qpn) {
 			return c.refuse(r.Op, unix.EINVAL, "queue pair %d is not the container's", qpn)
 		}
 	}
@@ -156,7 +157,7 @@ func (c *Channel) query(r *request, id *id) error {
 	if err := c.vet(r.Op, id); err != nil {
 		return err
 	}
-	if id.device != nil && c.grant().ShownIndex != nil && recordSize == 0 {
+	if id.device != nil && recordSize == 0 {
 		c.showIndex(r, id)
 	}
 	if recordSize != 0 {
@@ -173,7 +174,7 @@ func (c *Channel) showIndex(r *request, id *id) {
 		at = abi.AddrDeviceIndex
 	}
 	if abi.ByteOrder.Uint32(r.host.Out[at:]) == id.device.index {
-		abi.ByteOrder.PutUint32(r.host.Out[at:], c.grant().ShownIndex(id.device.index))
+		abi.ByteOrder.PutUint32(r.host.Out[at:], id.device.ShownIndex)
 	}
 }
 
@@ -221,7 +222,7 @@ func (c *Channel) setOption(r *request, id *id) error {
 		return c.doForEvent(r.host, id)
 	}
 	if name == abi.OptionTOS {
-		if err := c.check(r.Op, c.grant().Rules.CheckTrafficClass(r.host.Option[0])); err != nil {
+		if err := c.check(r.Op, c.container().Rules().CheckTrafficClass(r.host.Option[0])); err != nil {
 			return err
 		}
 	}

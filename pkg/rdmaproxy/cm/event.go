@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
@@ -166,7 +167,7 @@ func (c *Channel) claim(e *event) {
 // settle refunds an event that has been delivered or dropped.
 func (c *Channel) settle(e *event) {
 	if e.charged {
-		c.proxy.events.give(1)
+		c.give(account.CMEvents, 1)
 	}
 }
 

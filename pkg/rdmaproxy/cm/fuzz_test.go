@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
@@ -40,9 +41,10 @@ func (w *world) requireAgreement() {
 	}
 	require.Len(w, w.kernel.ids, len(hostIDs))
 	require.Len(w, w.kernel.groups, groups)
-	require.Equal(w, ids, w.proxy.ids.inUse())
-	require.Equal(w, groups, w.proxy.groups.inUse())
-	require.Equal(w, events, w.proxy.events.inUse())
+	used := w.sandbox.Totals().Used
+	require.EqualValues(w, ids, used[account.CMIDs])
+	require.EqualValues(w, groups, used[account.CMGroups])
+	require.EqualValues(w, events, used[account.CMEvents])
 }
 
 // FuzzWrite sends arbitrary bytes to a channel with ids in several states.
@@ -55,7 +57,7 @@ func FuzzWrite(f *testing.F) {
 		f.Add(encode(op, a))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		w := newWorld(t, Limits{})
+		w := newWorld(t, nil)
 		w.create(w.a)
 		w.must(w.a, abi.OpJoinMcast, args{"id": w.bound(w.a, roce)})
 		w.bound(w.a, iwarp)
@@ -79,7 +81,7 @@ func FuzzSession(f *testing.F) {
 		f.Add(script)
 	}
 	f.Fuzz(func(t *testing.T, script []byte) {
-		w := newWorld(t, Limits{IDs: 8, Groups: 3, Events: 4, Backlog: 1500})
+		w := newWorld(t, caps{account.CMIDs: 8, account.CMGroups: 3, account.CMEvents: 4, account.CMBacklog: 1500})
 		w.kernel.slow = true
 		for ; len(script) >= 4; script = script[4:] {
 			w.step(script[0], script[1], script[2], script[3])

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
@@ -58,8 +59,8 @@ func (c *Channel) lookup(number uint32) (*id, error) {
 
 // newID enters an id in the tables. It has no host id yet.
 func (c *Channel) newID(op abi.Op) (*id, error) {
-	if limit := c.proxy.maxIDs(); c.proxy.ids.takeBelow(limit, 1) == 0 {
-		return nil, c.refuse(op, unix.ENOMEM, "the sandbox has %d ids", limit)
+	if err := c.take(op, account.CMIDs); err != nil {
+		return nil, err
 	}
 	id := &id{source: source{number: c.proxy.newNumber()}, lost: true}
 	c.ids[id.number] = id
@@ -73,9 +74,9 @@ func (c *Channel) forget(id *id) {
 	}
 	delete(c.ids, id.number)
 	c.proxy.freeNumber(id.number)
-	c.proxy.events.give(id.owed)
-	c.proxy.backlog.give(id.backlog)
-	c.proxy.ids.give(1)
+	c.give(account.CMEvents, id.owed)
+	c.give(account.CMBacklog, id.backlog)
+	c.give(account.CMIDs, 1)
 }
 
 func (c *Channel) createID(r *request) error {
@@ -148,7 +149,7 @@ func (c *Channel) findDevice(id *id) error {
 	}
 	index := abi.ByteOrder.Uint32(r.Out[abi.AddrDeviceIndex:])
 	device, granted := c.grant().Device(index)
-	if !granted {
+	if !granted || device.Admission() != account.Admitted {
 		return errStranger
 	}
 	id.device = &grantedDevice{device, index}
@@ -196,7 +197,7 @@ func (c *Channel) evict(id *id) {
 		c.claim(e)
 		c.held = append(c.held, e)
 	}
-	c.proxy.events.give(id.owed)
-	c.proxy.backlog.give(id.backlog)
+	c.give(account.CMEvents, id.owed)
+	c.give(account.CMBacklog, id.backlog)
 	id.resolving, id.owed, id.backlog = 0, 0, 0
 }

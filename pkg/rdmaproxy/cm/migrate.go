@@ -17,7 +17,7 @@ func (c *Channel) migrate(r *request) error {
 		return err
 	}
 	defer release()
-	if from.grant().Container != c.grant().Container {
+	if from.container() != c.container() {
 		return c.refuse(r.Op, unix.EPERM, "the channels were opened by different containers")
 	}
 

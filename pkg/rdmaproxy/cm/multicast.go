@@ -1,8 +1,7 @@
 package cm
 
 import (
-	"golang.org/x/sys/unix"
-
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
@@ -17,8 +16,8 @@ func (c *Channel) join(r *request, id *id) error {
 	if err := c.checkRoute(r.Op, id); err != nil {
 		return err
 	}
-	if !c.proxy.groups.take() {
-		return c.refuse(r.Op, unix.ENOMEM, "the sandbox has joined %d multicast groups", c.proxy.groups.limit)
+	if err := c.take(r.Op, account.CMGroups); err != nil {
+		return err
 	}
 	g := &group{source: source{number: c.proxy.newNumber(), uid: r.uid}, id: id}
 	if id.groups == nil {
@@ -59,5 +58,5 @@ func (c *Channel) forgetGroup(g *group) {
 	delete(g.id.groups, g)
 	delete(c.groups, g.number)
 	c.proxy.freeNumber(g.number)
-	c.proxy.groups.give(1)
+	c.give(account.CMGroups, 1)
 }

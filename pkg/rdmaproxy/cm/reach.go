@@ -10,16 +10,12 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
-// check returns the errno of the first of the refusals that is not nil.
+// check reports the first of the refusals that is not nil, and returns its errno.
 func (c *Channel) check(op abi.Op, refusals ...error) error {
-	switch refusal := cmp.Or(refusals...); {
-	case refusal == nil:
-		return nil
-	case c.grant().Report == nil:
-		return unix.EPERM
-	default:
-		return c.grant().Report("rdma_cm "+abi.Lookup(op).Name, refusal)
+	if err := cmp.Or(refusals...); err != nil {
+		return c.container().Report("rdma_cm "+abi.Lookup(op).Name, err)
 	}
+	return nil
 }
 
 // ifSpecified leaves an address that the host has yet to choose to checkRoute.
@@ -33,7 +29,7 @@ func ifSpecified(addr netip.Addr, check func(netip.Addr) error) error {
 // checkAddresses tests those in a request, before the host so much as asks for a
 // peer's link address.
 func (c *Channel) checkAddresses(r *request) error {
-	rules := &c.grant().Rules
+	rules := c.container().Rules()
 	var source, peer error
 	if field := r.host.OfKind(abi.Local); field != nil {
 		source = ifSpecified(abi.Sockaddr(field).Addr(), rules.CheckSource)
@@ -47,7 +43,7 @@ func (c *Channel) checkAddresses(r *request) error {
 // checkRoute tests where the host has an id lead. For a connect request that is the
 // path which the answer would take, whatever address the peer claims.
 func (c *Channel) checkRoute(op abi.Op, id *id) error {
-	rules := &c.grant().Rules
+	rules := c.container().Rules()
 	if !rules.RulesPaths() {
 		return nil
 	}
@@ -82,9 +78,6 @@ func (c *Channel) throttle(r *request) error {
 	case abi.OpGetEvent, abi.OpDestroyID, abi.OpLeaveMcast, abi.OpDisconnect:
 		return nil
 	default:
-		if c.grant().Throttle == nil {
-			return nil
-		}
-		return c.grant().Throttle(r.task.Wait)
+		return c.container().Throttle(r.task)
 	}
 }

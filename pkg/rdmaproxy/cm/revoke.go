@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
@@ -99,9 +100,9 @@ func (c *Channel) Tombstones() Tombstones {
 
 // Restore returns a detached channel. It does not call notify.
 func (p *Proxy) Restore(tombstones Tombstones, notify func()) *Channel {
-	c := p.newChannel(notify)
-	p.channels.give(-1)
-	p.ids.give(-len(tombstones))
+	c := p.newChannel(nobody{p.sandbox.Nobody()}, notify)
+	p.sandbox.Add(account.CMChannels, 1)
+	p.sandbox.Add(account.CMIDs, uint64(len(tombstones)))
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, number := range slices.Sorted(maps.Keys(tombstones)) {

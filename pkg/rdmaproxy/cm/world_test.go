@@ -2,11 +2,14 @@ package cm
 
 import (
 	"encoding/binary"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 )
 
@@ -17,44 +20,64 @@ const guestUID = uint64(0xfeed_0000_0000_0001)
 // test it closes them, and checks that nothing is left.
 type world struct {
 	*testing.T
-	kernel *fakeKernel
-	proxy  *Proxy
-	task   *fakeTask
-	a, b   *Channel
+	kernel     *fakeKernel
+	proxy      *Proxy
+	sandbox    *account.Sandbox
+	containers map[string]*account.Container
+	task       *fakeTask
+	a, b       *Channel
 }
 
-func grantFor(container string) Grant {
-	return Grant{
-		Container: container,
-		Device:    func(i uint32) (Device, bool) { return Device{IWARP: i == iwarp}, i == roce || i == iwarp },
-		OwnsQP:    func(i, qpn uint32) bool { return i == iwarp && qpn == ownQP },
+// grant gives a container the devices roce and iwarp.
+type grant struct{ container *account.Container }
+
+func (g grant) Account() *account.Container { return g.container }
+
+func (g grant) Device(i uint32) (Device, bool) {
+	return Device{Device: g.container.Device(fmt.Sprint(i)), IWARP: i == iwarp, ShownIndex: i}, i == roce || i == iwarp
+}
+
+func (w *world) grant(id string) grant {
+	if w.containers[id] == nil {
+		w.containers[id] = w.sandbox.NewContainer(account.ContainerConfig{ID: id})
+		w.containers[id].Device(fmt.Sprint(iwarp)).CountQP(ownQP, 1)
 	}
+	return grant{w.containers[id]}
 }
 
-func newWorld(t *testing.T, limits Limits) *world {
+type caps = map[account.Resource]uint64
+
+// usage is a part of the sandbox's totals.
+type usage struct{ Channels, IDs, Groups, Refusals uint64 }
+
+func (w *world) usage() usage {
+	t := w.sandbox.Totals()
+	return usage{t.Used[account.CMChannels], t.Used[account.CMIDs], t.Used[account.CMGroups], t.Refusals[refusal.CM]}
+}
+
+func newWorld(t *testing.T, limits caps) *world {
 	w := &world{
-		T:      t,
-		kernel: &fakeKernel{t: t, ids: map[uint32]*fakeID{}, groups: map[uint32]*fakeID{}},
-		proxy:  New(Config{Limits: limits}),
-		task:   &fakeTask{},
+		T:          t,
+		kernel:     &fakeKernel{t: t, ids: map[uint32]*fakeID{}, groups: map[uint32]*fakeID{}},
+		sandbox:    account.NewSandbox(account.Config{Caps: limits}),
+		containers: make(map[string]*account.Container),
+		task:       &fakeTask{},
 	}
+	w.proxy = New(w.sandbox, nil)
 	w.a, w.b = w.open("app"), w.open("app")
 	t.Cleanup(func() {
 		for _, c := range w.task.channels {
 			c.Close()
 		}
-		p := w.proxy
-		for _, q := range []*quota{&p.channels, &p.ids, &p.groups, &p.events, &p.backlog} {
-			assert.Zero(t, q.inUse())
-		}
-		assert.Empty(t, p.numbers)
+		assert.Zero(t, w.sandbox.Totals().Used)
+		assert.Empty(t, w.proxy.numbers)
 		assert.Empty(t, w.kernel.ids)
 	})
 	return w
 }
 
 func (w *world) open(container string) *Channel {
-	c, err := w.proxy.Open(&fakeFile{k: w.kernel}, grantFor(container), func() {})
+	c, err := w.proxy.Open(&fakeFile{k: w.kernel}, w.grant(container), func() {})
 	require.NoError(w, err)
 	w.task.channels = append(w.task.channels, c)
 	return c

@@ -1,11 +1,9 @@
 package driver
 
 import (
-	"fmt"
 	"math/bits"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -20,6 +18,8 @@ type Call interface {
 	// Capable reports whether the calling task has a capability, such as
 	// unix.CAP_NET_RAW.
 	Capable(capability int) bool
+	// Reach holds a path against the container's rules.
+	Reach() reach.Checker
 
 	// Input returns an attribute as the sandbox sent it, or nil if it is absent.
 	// It must not be changed.
@@ -51,9 +51,21 @@ type Call interface {
 	// or a mapping at offset lives. It is for Finish.
 	Queue(slot Slot, offset, bytes uint64)
 
+	// Subscribe counts records against the cap on objects, until the file of events that
+	// the attribute names is closed. It is for Prepare.
+	Subscribe(attr uint16, records uint64) error
+
 	// Release says that the host has let go of what the changed object had in a
 	// slot before this call. It is for Finish.
 	Release(Slot)
+
+	// NoteQP counts the object as the container's queue pair of that number, and NotePeer as
+	// leading along a path. They are for Finish.
+	NoteQP(qpn uint32)
+	NotePeer(abi.Path)
+	// SetLife says how the object that the call creates is to end, where its type does
+	// not. It is for Finish.
+	SetLife(Life)
 
 	// State is the driver's own note on the object that the call creates, changes
 	// or destroys. It is nil if there is no such object.
@@ -62,20 +74,18 @@ type Call interface {
 	Scratch() *any
 }
 
-// Subscriber is a Call that can also count what the host keeps for a file of events.
-type Subscriber interface {
-	Call
-	// Subscribe counts records against the cap on objects, until the file that the
-	// attribute names is closed. It is for Prepare.
-	Subscribe(attr uint16, records uint64) error
-}
-
 // Slot tells apart the pins and queues of one object. A driver numbers its own
 // from zero.
 type Slot uint8
 
-// RegionSlot is the slot of a memory region's pages.
-const RegionSlot Slot = 255
+// The slots of the core.
+const (
+	// RegionSlot holds a memory region's pages.
+	RegionSlot Slot = 255 - iota
+	// PeerSlot and NumberSlot hold what NotePeer and NoteQP count.
+	PeerSlot
+	NumberSlot
+)
 
 // Buffer is sandbox memory that the host driver pins.
 type Buffer struct {
@@ -109,35 +119,4 @@ func UsesSRQ(c Call) bool { return c.Param(abi.ParamIsSRQ) != 0 || c.Has(abi.Par
 // UsesIndTable reports whether a new queue pair receives through an indirection table.
 func UsesIndTable(c Call) bool {
 	return c.Param(abi.ParamCompMask)&abi.QPCompMaskIndTable != 0 || c.Has(abi.ParamIndTable)
-}
-
-// Refusal is an answer of the proxy's own, where Linux might have gone on. It is
-// logged. Where Linux has an answer, return its unix.Errno instead.
-type Refusal struct {
-	Errno  unix.Errno
-	Reason string
-}
-
-func (r *Refusal) Error() string { return r.Reason }
-
-// Declined is a Refusal of something that libraries try unasked, and go on
-// without. It is neither a warning in the log nor a refusal in the statistics.
-type Declined Refusal
-
-func (d *Declined) Error() string { return d.Reason }
-
-// Unsupported refuses with EOPNOTSUPP.
-func Unsupported(format string, args ...any) error {
-	return &Refusal{unix.EOPNOTSUPP, fmt.Sprintf(format, args...)}
-}
-
-// Forbidden refuses with EPERM.
-func Forbidden(format string, args ...any) error {
-	return &Refusal{unix.EPERM, fmt.Sprintf(format, args...)}
-}
-
-// Invalid refuses with EINVAL, for a request that is wrong but that not every host
-// would catch.
-func Invalid(format string, args ...any) error {
-	return &Refusal{unix.EINVAL, fmt.Sprintf(format, args...)}
 }

@@ -1,219 +1,94 @@
 package pin
 
-import "fmt"
+import "github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 
-const (
-	// The host keeps a table entry for each page of each registration, outside
-	// any cgroup. This bounds those tables at about an eighth of the budget.
-	maxOverlap = 64
-	// maxRuns bounds the Sentry's own bookkeeping, and so does memoryPerRun in a
-	// small sandbox.
-	maxRuns      = 1 << 21
-	memoryPerRun = 1 << 10
-	// maxFiles bounds the Sentry's fds that pins keep open.
-	maxFiles = 1024
-)
+// maxAllocation is above any budget, and keeps sums from overflowing.
+const maxAllocation = 1 << 62
 
-// open charges a region to its process, before anything is pinned. It returns
-// the container's budget.
-func (a *Account) open(r *Region, src Source, memlock uint64) (uint64, error) {
-	l, space := a.ledger, src.AddressSpace()
-	pid, command := src.Process()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	p := l.processes[space]
-	if p == nil {
-		p = &process{space: space, pid: pid, command: command}
-	}
-	if locked := r.lockedBytes(); locked > 0 && p.locked+locked > memlock {
-		return 0, overBudget(ReasonMemlock, "the process's RLIMIT_MEMLOCK", locked, p.locked, memlock)
-	}
-	l.processes[space] = p
-	p.locked += r.lockedBytes()
-	p.regions++
-	r.process = p
-	return a.budgetLocked(), nil
+// Allocation is memory that a host driver is about to allocate for the sandbox. No cgroup
+// need see it, and the Sentry cannot name its pages.
+type Allocation struct {
+	Bytes   uint64
+	Purpose Purpose
+	// Lazy says that the driver allocates it only when it is used, so no room is set aside.
+	Lazy bool
 }
 
-// underLock runs a test of the budget. Before it accepts a refusal, it looks for a
-// limit that has been raised.
-func (l *Ledger) underLock(test func() error) error {
-	locked := func() error {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		return test()
-	}
-	if locked() == nil {
-		return nil
-	}
-	l.room.refresh()
-	return locked()
+// Charge is an allocation that counts against the budgets. It is for one goroutine at a time.
+type Charge struct {
+	account *Account
+	purpose Purpose
+	bytes   uint64
+	// claim is its room, until Settle.
+	claim *claim
 }
 
-// checkGrowth tests that the budgets have so much left.
-func (a *Account) checkGrowth(bytes uint64) error {
-	return a.ledger.underLock(func() error {
-		defer a.ledger.publishLocked()
-		return a.mayGrowLocked(a.pinnedLocked(), [2]uint64{bytes, bytes})
-	})
-}
-
-// check tests that a region could be charged, with unnamed bytes more.
-func (a *Account) check(r *Region, unnamed uint64) error {
-	return a.ledger.underLock(func() error {
-		defer a.ledger.publishLocked()
-		_, err := a.enterLocked(r, unnamed)
+// Charge admits an allocation, or refuses it. It does not wait for other requests, so the
+// caller may hold locks.
+func (a *Account) Charge(want Allocation) (*Charge, error) {
+	l, c := a.ledger, &Charge{account: a, purpose: want.Purpose}
+	bytes := min(want.Bytes, maxAllocation)
+	l.room.follow(bytes)
+	err := l.underLock(func() error {
+		defer l.publishLocked()
+		err := a.mayGrowLocked(a.usedLocked(), [2]uint64{bytes, bytes})
 		if err == nil {
-			a.countLocked(r, -1)
+			c.resizeLocked(bytes)
 		}
 		return err
 	})
-}
-
-// charge enters a region whose pages are all known.
-func (a *Account) charge(r *Region) error {
-	return a.ledger.underLock(func() error {
-		defer a.ledger.publishLocked()
-		growth, err := a.enterLocked(r, 0)
-		if err != nil {
-			return err
-		}
-		r.unsettled = growth
-		for i, t := range a.tallies() {
-			t.unsettled += growth[i]
-		}
-		r.charged, r.older = true, a.newest
-		if r.older != nil {
-			r.older.newer = r
-		}
-		a.newest = r
-		return nil
-	})
-}
-
-// enterLocked counts a region, if all limits allow it with unnamed bytes more. It
-// returns what both add to each tally.
-func (a *Account) enterLocked(r *Region, unnamed uint64) (growth [2]uint64, err error) {
-	l, before := a.ledger, a.pinnedLocked()
-	a.countLocked(r, 1)
-	growth = [2]uint64{l.tally.bytes - before[0] + unnamed, a.tally.bytes - before[1] + unnamed}
-	if err = a.mayGrowLocked(before, growth); err == nil {
-		err = l.checkBookkeepingLocked(r)
+	if refused := refusal.From(err); refused != nil && want.Purpose == ForQueue && refused.Reason != refusal.Node {
+		refused.Reason = refusal.QueueMemory
+	}
+	if err == nil && !want.Lazy {
+		c.claim = &claim{overhead: bytes}
+		err = l.admit(c.claim, nil, plainWaiter{}, false)
 	}
 	if err != nil {
-		a.countLocked(r, -1)
+		c.Release()
+		return nil, err
 	}
-	return growth, err
+	return c, nil
 }
 
-// checkBookkeepingLocked tests the limits other than budgets, once r is counted.
-func (l *Ledger) checkBookkeepingLocked(r *Region) error {
-	registered, budget := l.tally.allRegistered(), l.budgetLocked()
-	switch allowedRuns := int(l.affordableLocked(maxRuns, memoryPerRun)); {
-	case l.runs > allowedRuns:
-		return &LimitError{ReasonScatter, fmt.Sprintf("pinned memory would lie in %d pieces, and %d are allowed", l.runs, allowedRuns)}
-	case len(l.files) > maxFiles:
-		return &LimitError{ReasonScatter, fmt.Sprintf("pinned memory would lie in %d host files, and %d are allowed", len(l.files), maxFiles)}
-	case registered/maxOverlap > budget:
-		return overBudget(ReasonOverlap, "the allowance for registering pages again", r.span, registered-r.span, budget*maxOverlap)
+func (c *Charge) resizeLocked(bytes uint64) {
+	for _, t := range c.account.tallies() {
+		t.allocated[c.purpose] += bytes - c.bytes
 	}
-	return nil
+	c.bytes = bytes
 }
 
-// mayGrowLocked tests the growth of each tally from what it had pinned. It must be
-// followed by publishLocked.
-func (a *Account) mayGrowLocked(pinned, growth [2]uint64) error {
-	l := a.ledger
-	if budget := l.budgetLocked(); growth[0] > 0 && pinned[0]+growth[0] > budget {
-		return overBudget(ReasonSandbox, "the sandbox's pin budget", growth[0], pinned[0], budget)
-	}
-	if budget := a.budgetLocked(); growth[1] > 0 && pinned[1]+growth[1] > budget {
-		return overBudget(ReasonContainer, "the container's pin budget", growth[1], pinned[1], budget)
-	}
-	return l.growNodeLocked(pinned[0], growth[0])
-}
-
-func (a *Account) pinnedLocked() [2]uint64 { return [2]uint64{a.ledger.tally.bytes, a.tally.bytes} }
-
-// tallies returns the sandbox's and the container's.
-func (a *Account) tallies() [2]*tally { return [2]*tally{&a.ledger.tally, &a.tally} }
-
-func (a *Account) countLocked(r *Region, delta int32) {
-	l := a.ledger
-	for _, t := range a.tallies() {
-		t.update(r.runs, r, delta)
-		t.registered[r.Purpose] += uint64(int64(delta) * int64(r.span))
-	}
-	l.runs += int(delta) * len(r.runs)
-	for _, run := range r.runs {
-		if !kindOf(run.Store).hostFile() {
-			continue
-		}
-		if l.files[run.Store] += delta; l.files[run.Store] == 0 {
-			delete(l.files, run.Store)
-		}
-	}
-}
-
-func (a *Account) settle(r *Region) {
-	a.ledger.mu.Lock()
-	defer a.ledger.mu.Unlock()
-	r.settled = true
-	a.ledger.countCacheLocked(r, 1)
-	a.ledger.publishLocked()
-	a.notePeakLocked(r)
-}
-
-func (l *Ledger) countCacheLocked(r *Region, delta int32) {
-	for i, run := range r.runs {
-		if kindOf(run.Store).cache() {
-			l.cache.update(r.runs[i:i+1], r, delta)
-			l.room.cache.Store(l.cache.bytes)
-		}
-	}
-}
-
-// notePeakLocked is called once the host has pinned r, or r is gone.
-func (a *Account) notePeakLocked(r *Region) {
-	for i, t := range a.tallies() {
-		t.unsettled -= r.unsettled[i]
-		t.peak = max(t.peak, t.bytes-min(t.bytes, t.unsettled))
-	}
-	r.unsettled = [2]uint64{}
-}
-
-// refund undoes open, and charge if that succeeded.
-func (a *Account) refund(r *Region) {
-	l := a.ledger
+// Split takes a part off the charge. The host has allocated it, so it cannot be refused
+// even if it is more than what is left.
+func (c *Charge) Split(bytes uint64) *Charge {
+	l, part := c.account.ledger, &Charge{account: c.account, purpose: c.purpose}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r.process.locked -= r.lockedBytes()
-	if r.process.regions--; r.process.regions == 0 {
-		delete(l.processes, r.process.space)
-	}
-	if !r.charged {
-		return
-	}
-	a.countLocked(r, -1)
-	a.notePeakLocked(r)
-	if r.settled {
-		l.countCacheLocked(r, -1)
-	}
+	c.resizeLocked(c.bytes - min(c.bytes, bytes))
+	part.resizeLocked(bytes)
 	l.publishLocked()
-	if r.older != nil {
-		r.older.newer = r.newer
-	}
-	if r.newer != nil {
-		r.newer.older = r.older
-	} else {
-		a.newest = r.older
-	}
-	r.charged, r.older, r.newer = false, nil, nil
+	return part
 }
 
-func (t *tally) allRegistered() (bytes uint64) {
-	for _, b := range t.registered {
-		bytes += b
+// Settle says that the host has allocated the memory.
+func (c *Charge) Settle() {
+	l := c.account.ledger
+	l.room.leave(c.claim)
+	c.claim = nil
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, t := range c.account.tallies() {
+		t.notePeak()
 	}
-	return bytes
+}
+
+// Release refunds the charge.
+func (c *Charge) Release() {
+	l := c.account.ledger
+	l.room.leave(c.claim)
+	c.claim = nil
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	c.resizeLocked(0)
+	l.publishLocked()
 }

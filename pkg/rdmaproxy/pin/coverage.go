@@ -100,8 +100,11 @@ type pageNames struct {
 // update adds or removes runs. Those of host files are shared with no other owner.
 func (f *footprint) update(runs []Run, owner *Region, delta int32) {
 	for _, run := range runs {
+		if run.Store.Kind() == DriverFile {
+			continue
+		}
 		names := pageNames{store: run.Store}
-		if kindOf(run.Store).hostFile() {
+		if run.Store.Kind().hostFile() {
 			names.owner = owner
 		}
 		c := f.stores[names]

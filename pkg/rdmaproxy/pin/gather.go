@@ -1,73 +1,41 @@
 package pin
 
 import (
-	"errors"
-	"fmt"
 	"slices"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 )
 
 // stepSize bounds how long Source.Pin holds the address space's lock, which a
 // doorbell needs too.
 const stepSize = 16 << 20
 
-// Copy is memory that an address space must commit before its pages can be named,
-// as for copy-on-write.
-type Copy struct {
-	// Covers is how much of the range it serves.
-	Covers uint64
-	// Commits is the memory that it takes, and Holds how much of that a pin keeps.
-	Commits, Holds uint64
-}
-
-// GatedSource is a Source that asks before it commits memory.
-type GatedSource interface {
-	Source
-	// PinGated is Pin, but stops without an error at a Copy that allow refuses.
-	// allow does not block.
-	PinGated(runs []Run, start, length uint64, writable bool, allow func(Copy) bool) ([]Run, error)
-}
-
-// predictedSource gates a plain Source by what it predicts.
-type predictedSource struct{ Source }
-
-func (s predictedSource) PinGated(runs []Run, start, length uint64, writable bool, allow func(Copy) bool) ([]Run, error) {
-	if size := s.CopySize(start, length); size > 0 && !allow(Copy{Covers: length, Commits: size, Holds: size}) {
-		return runs, nil
-	}
-	return s.Pin(runs, start, length, writable)
-}
-
 // gather pins the region's pages, and has them admitted. Nothing is committed
 // before all of the region is known to fit: a first walk names the pages that
 // exist and adds up the copies, and only a second walk makes those.
 func (r *Region) gather(src Source, budget uint64) error {
-	gated, ok := src.(GatedSource)
-	if !ok {
-		gated = predictedSource{src}
-	}
 	// A third walk is needed only if the address space changes meanwhile, or a file
 	// has to be read before it can be copied.
 	var allowance, refusedCopies uint64
-	var refusal error
+	var refused error
 	for {
-		runs, missing, err := r.walk(gated, allowance, budget)
+		runs, missing, err := r.walk(src, allowance, budget)
 		unpin(r.runs)
 		if r.runs = runs; err != nil {
 			return err
 		}
-		if refusal != nil && missing.Commits >= refusedCopies {
-			return refusal
+		if refused != nil && missing.Commits >= refusedCopies {
+			return refused
 		}
 		err = r.admit(missing)
-		_, refused := errors.AsType[*LimitError](err)
 		switch {
-		case missing.Covers == 0, err != nil && !refused:
+		case missing.Covers == 0, err != nil && refusal.From(err) == nil:
 			return err
-		case refused:
+		case err != nil:
 			// Another thread may have made the very same copies by now.
-			allowance, refusal, refusedCopies = 0, err, missing.Commits
+			allowance, refused, refusedCopies = 0, err, missing.Commits
 		default:
-			allowance, refusal = missing.Commits, nil
+			allowance, refused = missing.Commits, nil
 		}
 	}
 }
@@ -84,7 +52,7 @@ func (r *Region) admit(missing Copy) error {
 
 // walk pins what it can while committing at most allowance. It returns the sum of
 // the copies that it left out.
-func (r *Region) walk(src GatedSource, allowance, budget uint64) (runs []Run, missing Copy, err error) {
+func (r *Region) walk(src Source, allowance, budget uint64) (runs []Run, missing Copy, err error) {
 	var skipped uint64
 	allow := func(c Copy) bool {
 		if c.Commits <= allowance {
@@ -105,7 +73,7 @@ func (r *Region) walk(src GatedSource, allowance, budget uint64) (runs []Run, mi
 		}
 		known, length := len(runs), min(stepSize-at%stepSize, end-at)
 		skipped = 0
-		if runs, err = src.PinGated(runs, at, length, r.Writable, allow); err != nil {
+		if runs, err = src.Pin(runs, at, length, r.Writable, allow); err != nil {
 			return runs, missing, err
 		}
 		if skipped != 0 {
@@ -115,7 +83,7 @@ func (r *Region) walk(src GatedSource, allowance, budget uint64) (runs []Run, mi
 			}
 		}
 		if runs = coalesce(runs, known); len(runs) > maxRuns {
-			return runs, missing, &LimitError{ReasonScatter, fmt.Sprintf("the range lies in more than %d pieces", maxRuns)}
+			return runs, missing, refusal.New(refusal.Scatter, "the range lies in more than %d pieces", maxRuns)
 		}
 		at += length
 	}

@@ -1,6 +1,7 @@
 package pin
 
 import (
+	"cmp"
 	"sync"
 	"time"
 )
@@ -12,13 +13,11 @@ type Config struct {
 	// MemoryLimit is the sandbox's memory limit, or zero.
 	MemoryLimit uint64
 	HostMemory  uint64
-	// Gauge measures the sandbox's room. Without one, Room does: it returns how
-	// much more memory the sandbox can take, and may stop counting once it has
-	// found need. Without either there is no end.
+	// NodeLimit is the budget of all sandboxes together, or zero for the default.
+	NodeLimit uint64
+	// Gauge and Node may be nil.
 	Gauge Gauge
-	Room  func(need uint64) uint64
-	// Node may be nil.
-	Node Node
+	Node  Node
 	// MaxMapCount is the host's vm.max_map_count, or zero for Linux's default.
 	MaxMapCount int
 	// HostPinsForWriting says that the host cannot pin a shared mapping that is
@@ -30,6 +29,7 @@ type Config struct {
 type Ledger struct {
 	limit       Limit
 	hostMemory  uint64
+	nodeLimit   uint64
 	room        room
 	mirrors     mirrors
 	slowCalls   permits
@@ -53,7 +53,15 @@ type tally struct {
 	unsettled  uint64
 	peak       uint64
 	registered [numPurposes]uint64
+	// allocated adds up the Charges.
+	allocated [numPurposes]uint64
 }
+
+// pinned is what users see under that name. Rings that the host allocates have a figure of their own.
+func (t *tally) pinned() uint64 { return t.bytes + t.allocated[ForGPU] }
+
+// used is what counts against the budgets.
+func (t *tally) used() uint64 { return t.pinned() + t.allocated[ForQueue] }
 
 // process counts as Linux does for RLIMIT_MEMLOCK: every registration in full.
 type process struct {
@@ -78,11 +86,12 @@ type Account struct {
 func NewLedger(c Config) *Ledger {
 	l := &Ledger{
 		limit: c.Limit, hostMemory: c.HostMemory, memoryLimit: c.MemoryLimit,
+		nodeLimit: cmp.Or(c.NodeLimit, Limit{}.NodeBudget(c.HostMemory)),
 		processes: make(map[any]*process), files: make(map[Store]int32),
 		slowCalls: newPermits(maxSlowCalls), prefaulters: newPermits(maxPrefaulters),
 	}
 	if l.room.gauge, l.room.epoch = c.Gauge, time.Now(); c.Gauge == nil {
-		l.room.gauge = funcGauge(c.Room)
+		l.room.gauge = boundless{}
 	}
 	if l.room.node = c.Node; c.Node == nil {
 		l.room.node = alone{l.room.gauge}
@@ -125,26 +134,4 @@ func (l *Ledger) affordableLocked(limit, memoryEach uint64) uint64 {
 		return limit
 	}
 	return min(limit, l.memoryLimit/memoryEach)
-}
-
-func (l *Ledger) budgetLocked() uint64 { return l.limit.Budget(l.memoryLimit, l.hostMemory) }
-
-func (a *Account) budgetLocked() uint64 {
-	l := a.ledger
-	budget, memory := l.budgetLocked(), l.hostMemory
-	if l.memoryLimit != 0 {
-		memory = l.memoryLimit
-	}
-	if a.memoryLimit != 0 && a.memoryLimit < memory {
-		share := Limit{Percent: l.limit.Percent}
-		if l.limit.Bytes != 0 && l.memoryLimit != 0 {
-			share.Percent = 100 * float64(budget) / float64(l.memoryLimit)
-		}
-		memory = a.memoryLimit
-		budget = min(budget, share.of(memory, defaultPercent))
-	}
-	if a.ceiling != (Limit{}) {
-		budget = min(budget, a.ceiling.of(memory, 0))
-	}
-	return budget
 }

@@ -7,6 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 )
 
 func TestBudgets(t *testing.T) {
@@ -17,10 +19,10 @@ func TestBudgets(t *testing.T) {
 		sandbox, container uint64
 	}{
 		"default":                     {memory: 1000 * mib, sandbox: 800 * mib, container: 800 * mib},
-		"no memory limit":             {sandbox: 1000 * mib, container: 1000 * mib},
+		"no memory limit":             {sandbox: 3200 * mib, container: 3200 * mib},
 		"share":                       {flag: Limit{Percent: 50}, memory: 1000 * mib, ownMemory: 100 * mib, sandbox: 500 * mib, container: 50 * mib},
 		"bytes imply a share":         {flag: Limit{Bytes: 250 * mib}, memory: 1000 * mib, ownMemory: 100 * mib, sandbox: 250 * mib, container: 25 * mib},
-		"only the container's limit":  {ownMemory: 100 * mib, sandbox: 1000 * mib, container: 80 * mib},
+		"only the container's limit":  {ownMemory: 100 * mib, sandbox: 3200 * mib, container: 80 * mib},
 		"container above the sandbox": {memory: 100 * mib, ownMemory: 1000 * mib, sandbox: 80 * mib, container: 80 * mib},
 		"annotation lowers":           {annotation: Limit{Percent: 10}, memory: 1000 * mib, ownMemory: 100 * mib, sandbox: 800 * mib, container: 10 * mib},
 		"annotation cannot raise":     {annotation: Limit{Bytes: host}, memory: 1000 * mib, ownMemory: 100 * mib, sandbox: 800 * mib, container: 80 * mib},
@@ -36,7 +38,7 @@ func TestLoweredBudgetKeepsPinsAndAdmitsTheSamePages(t *testing.T) {
 	a, s := ledger.NewAccount(0, Limit{}), newSpace().mmap(0, newStore(t, 8*mib), 0, 8*mib)
 	defer mustPin(t, a, s, 0, 4*mib).Release()
 	ledger.SetMemoryLimit(mib)
-	requireRefusal(t, ReasonSandbox, a, s, 4*mib, 1)
+	requireRefusal(t, refusal.Sandbox, a, s, 4*mib, 1)
 	mustPin(t, a, s, 0, 4*mib).Release()
 }
 
@@ -70,7 +72,7 @@ func TestGPUPinsShareTheBudgetButNotMemlock(t *testing.T) {
 	assert.Zero(t, a.ledger.Locked(s))
 	defer mustPin(t, a, s, 0, mib).Release()
 	assert.Equal(t, Usage{Pinned: mib, Peak: mib, Limit: mib, Regions: mib, GPU: mib}, a.Usage())
-	requireRefusal(t, ReasonSandbox, a, s, mib, 1)
+	requireRefusal(t, refusal.Sandbox, a, s, mib, 1)
 }
 
 func TestOverlapIsBounded(t *testing.T) {
@@ -79,7 +81,7 @@ func TestOverlapIsBounded(t *testing.T) {
 	for range maxOverlap {
 		t.Cleanup(mustPin(t, a, s, 0, 1).Release)
 	}
-	requireRefusal(t, ReasonOverlap, a, s, 0, 1)
+	requireRefusal(t, refusal.Overlap, a, s, 0, 1)
 }
 
 func TestOversizedRegionIsRefusedUntouchedAndInSteps(t *testing.T) {
@@ -87,7 +89,7 @@ func TestOversizedRegionIsRefusedUntouchedAndInSteps(t *testing.T) {
 	memory := newStore(t, 2*stepSize)
 	s := newSpace().mmap(0, memory, 0, 2*stepSize)
 	// A walk past the mapping would end in EFAULT instead.
-	requireRefusal(t, ReasonSandbox, a, s, 0, 1<<40)
+	requireRefusal(t, refusal.Sandbox, a, s, 0, 1<<40)
 	assert.Zero(t, memory.resident())
 	assert.Equal(t, uint64(stepSize), s.longestStep)
 }
@@ -108,7 +110,7 @@ func TestEachRegistrationPaysForAHostFile(t *testing.T) {
 	for range 2 {
 		defer mustPin(t, a, s, 0, mib).Release()
 	}
-	requireRefusal(t, ReasonSandbox, a, s, 0, 1)
+	requireRefusal(t, refusal.Sandbox, a, s, 0, 1)
 }
 
 func TestHostFilesAreBounded(t *testing.T) {
@@ -117,7 +119,7 @@ func TestHostFilesAreBounded(t *testing.T) {
 		s.mmap(i*pageSize, &store{kind: TmpfsFile, refs: make(map[uint64]int)}, 0, pageSize)
 	}
 	defer mustPin(t, a, s, 0, maxFiles*pageSize).Release()
-	requireRefusal(t, ReasonScatter, a, s, maxFiles*pageSize, 1)
+	requireRefusal(t, refusal.Scatter, a, s, maxFiles*pageSize, 1)
 }
 
 func TestMappedPages(t *testing.T) {

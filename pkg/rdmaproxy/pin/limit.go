@@ -11,11 +11,7 @@ import (
 // Unlimited is the value of a limit that never applies.
 const Unlimited = math.MaxUint64
 
-const (
-	defaultPercent = 80
-	// Budgets are per sandbox, so one without a memory limit gets little of the host.
-	defaultHostPercent = 25
-)
+const defaultPercent = 80
 
 // Limit is an amount of memory, in bytes or as a share of a memory limit. The
 // zero value asks for the default.
@@ -83,43 +79,5 @@ func (l Limit) of(memory uint64, percent float64) uint64 {
 	return uint64(float64(memory) * percent / 100)
 }
 
-// Size is a number of bytes that prints in binary units.
-type Size uint64
-
-func (s Size) String() string {
-	value, unit := float64(s), 0
-	for value >= 1024 && unit < len("KMGTPE") {
-		value /= 1024
-		unit++
-	}
-	if unit == 0 {
-		return fmt.Sprintf("%d B", uint64(s))
-	}
-	return fmt.Sprintf("%.1f %ciB", value, "KMGTPE"[unit-1])
-}
-
-// Reason names a limit that refused a request.
-type Reason string
-
-// The limits on pinned memory.
-const (
-	ReasonSandbox   Reason = "sandbox"
-	ReasonContainer Reason = "container"
-	ReasonRoom      Reason = "room"
-	ReasonMemlock   Reason = "memlock"
-	ReasonOverlap   Reason = "overlap"
-	ReasonScatter   Reason = "scatter"
-)
-
-// LimitError reports a request that went past a limit.
-type LimitError struct {
-	Reason Reason
-	// Detail gives the figures.
-	Detail string
-}
-
-func (e *LimitError) Error() string { return fmt.Sprintf("%s limit: %s", e.Reason, e.Detail) }
-
-func overBudget(reason Reason, what string, needed, used, limit uint64) *LimitError {
-	return &LimitError{reason, fmt.Sprintf("needs %v, and %v of %s of %v is in use", Size(needed), Size(used), what, Size(limit))}
-}
+// NodeBudget returns the budget of a whole host.
+func (l Limit) NodeBudget(hostMemory uint64) uint64 { return l.of(hostMemory, defaultPercent) }

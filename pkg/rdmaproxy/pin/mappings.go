@@ -1,6 +1,8 @@
 package pin
 
-import "fmt"
+import (
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
+)
 
 // take counts host mappings that may last. It does not wait.
 func (m *mirrors) take(n int) error {
@@ -20,7 +22,7 @@ func (m *mirrors) take(n int) error {
 	if m.dropIdle(); fits() {
 		return nil
 	}
-	return m.refusal(n, m.maxMappings)
+	return m.refuse(n, m.maxMappings)
 }
 
 // await counts the mappings of a brief mirror. If only other brief mirrors are in
@@ -31,7 +33,7 @@ func (m *mirrors) await(n int, w Waiter) error {
 		return nil
 	}
 	if n > m.maxBrief {
-		return m.refusal(n, m.maxBrief)
+		return m.refuse(n, m.maxBrief)
 	}
 	if err := m.turn.take(w); err != nil {
 		return err
@@ -45,7 +47,7 @@ func (m *mirrors) await(n int, w Waiter) error {
 		case taken:
 			return nil
 		case !hopeful:
-			return m.refusal(n, m.maxBrief)
+			return m.refuse(n, m.maxBrief)
 		}
 		if err := pause(w, poll); err != nil {
 			return err
@@ -86,11 +88,10 @@ func (m *mirrors) give(n int) {
 	m.mappings -= n
 }
 
-func (m *mirrors) refusal(n, limit int) error {
+func (m *mirrors) refuse(n, limit int) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return &LimitError{ReasonScatter, fmt.Sprintf(
-		"needs %d host mappings, and %d of the %d that vm.max_map_count allows are in use", n, m.mappings, limit)}
+	return refusal.New(refusal.Scatter, "needs %d of the %d host mappings that vm.max_map_count allows", n, limit).Using("%d are in use", m.mappings)
 }
 
 // TakeMapping counts one host mapping that is not a mirror against the same limit.

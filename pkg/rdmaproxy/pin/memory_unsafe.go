@@ -28,11 +28,11 @@ func mapRuns(runs []Run, length uint64, writable, alwaysWritable bool) (res rese
 	addr += uintptr((phase - uint64(addr)) % alignment)
 	next := addr
 	for i, run := range runs {
-		if file, ok := run.Store.(FileStore); ok {
-			forWriting := writable || alwaysWritable && file.Kind().Writable() && openForWriting(file)
-			err = mapFile(file, run, next, forWriting, i == 0, i == len(runs)-1)
-		} else {
+		if kind := run.Store.Kind(); kind == Memory || kind == Overlay {
 			err = duplicate(run, next, writable || alwaysWritable)
+		} else {
+			forWriting := writable || alwaysWritable && kind.Writable() && openForWriting(run.Store)
+			err = mapFile(run, next, forWriting, i == 0, i == len(runs)-1)
 		}
 		if err != nil {
 			res.unmap()
@@ -44,12 +44,12 @@ func mapRuns(runs []Run, length uint64, writable, alwaysWritable bool) (res rese
 }
 
 // layOut returns where a mirror should start: a huge page is mapped as one only
-// where address and offset agree. slack is how far hugetlbfs may stick out.
+// where address and offset agree. slack is how far a file's mapping may stick out.
 func layOut(runs []Run) (alignment, phase, slack uint64) {
 	alignment = pageSize
 	var at uint64
 	for _, run := range runs {
-		must := kindOf(run.Store) == HugeTLBFile && run.HugePage > slack
+		must := run.Store.Kind() == HugeTLBFile && run.HugePage > slack
 		if must || (alignment == pageSize && run.HugePage != 0 && run.Length >= run.HugePage) {
 			alignment, phase = run.HugePage, (run.Offset-at)%run.HugePage
 		}
@@ -57,6 +57,9 @@ func layOut(runs []Run) (alignment, phase, slack uint64) {
 			slack = run.HugePage
 		}
 		at += run.Length
+	}
+	if runs[0].Store.Kind() == DriverFile {
+		slack = max(slack, runs[0].Offset)
 	}
 	return alignment, phase, slack
 }
@@ -73,12 +76,20 @@ func duplicate(run Run, at uintptr, writable bool) error {
 	return nil
 }
 
-func openForWriting(file FileStore) bool {
+func openForWriting(file Store) bool {
 	flags, err := unix.FcntlInt(uintptr(file.FD()), unix.F_GETFL, 0)
 	return err == nil && flags&unix.O_ACCMODE == unix.O_RDWR
 }
 
-func mapFile(file FileStore, run Run, at uintptr, writable, first, last bool) error {
+func mapFile(run Run, at uintptr, writable, first, last bool) error {
+	file := run.Store
+	if file.Kind() == DriverFile {
+		// The driver maps only from the start of its memory.
+		if run.Offset != 0 && !first {
+			return Fault("joins other memory to the middle of an allocation by the GPU's driver")
+		}
+		run.Offset, run.Length, at = 0, run.Offset+run.Length, at-uintptr(run.Offset)
+	}
 	if file.Kind() == HugeTLBFile {
 		// The host maps only whole pages, which must not cover a neighbour.
 		held := run.held()

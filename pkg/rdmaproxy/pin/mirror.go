@@ -74,7 +74,7 @@ func (r *Region) Mirror() (Mirror, error) {
 	l := r.account.ledger
 	pool := &l.mirrors
 	standing := len(r.runs) == 1 && r.Writable && r.runs[0].Addr != 0
-	if standing && r.span < minCachedSize {
+	if standing && r.span < minCachedSize || len(r.runs) == 1 && r.runs[0].Store.Kind() == DriverFile {
 		return r.mirrorAt(r.runs[0].Addr, nil), nil
 	}
 	v, brief := pool.takeIdle(r), 0
@@ -95,7 +95,7 @@ func (r *Region) Mirror() (Mirror, error) {
 			return Mirror{}, err
 		}
 	}
-	v.reusable = r.span >= minCachedSize && !slices.ContainsFunc(r.runs, func(run Run) bool { return !run.Store.Anonymous() })
+	v.reusable = r.span >= minCachedSize && !slices.ContainsFunc(r.runs, func(run Run) bool { return run.Store.Kind() != Memory })
 	m := r.mirrorAt(v.addr, v)
 	m.brief = brief
 	if r.span >= minCachedSize {

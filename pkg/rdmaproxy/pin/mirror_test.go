@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 )
 
 func newAccount(config Config) *Account {
@@ -156,6 +158,6 @@ func TestScatteredRegionIsRefused(t *testing.T) {
 	r := mustPin(t, a, s, 0, 60*pageSize)
 	defer r.Release()
 	_, err := r.Mirror()
-	assert.Equal(t, string(ReasonScatter), outcomeOf(err))
+	assert.Equal(t, string(refusal.Scatter), outcomeOf(err))
 	assert.Zero(t, a.ledger.mirrors.mappings)
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 )
 
 // modelRegion is a region as a list of pages.
@@ -102,12 +104,12 @@ func runModel(t *testing.T, random *rand.Rand, outcomes map[string]int) {
 			}
 			switch after := append(slices.Clip(live), next); {
 			case live.locked(s)+span > s.memlock:
-				want = string(ReasonMemlock)
+				want = string(refusal.Memlock)
 			case want == "hole":
 			case after.distinct(-1) > budget:
-				want = string(ReasonSandbox)
+				want = string(refusal.Sandbox)
 			case after.distinct(account) > ceilings[account]:
-				want = string(ReasonContainer)
+				want = string(refusal.Container)
 			}
 			var err error
 			next.region, err = accounts[account].Pin(s, Request{Start: start, Length: length})
@@ -136,7 +138,7 @@ func runModel(t *testing.T, random *rand.Rand, outcomes map[string]int) {
 }
 
 func outcomeOf(err error) string {
-	limit, isLimit := errors.AsType[*LimitError](err)
+	limit, isLimit := errors.AsType[*refusal.Error](err)
 	switch {
 	case err == nil:
 		return "ok"

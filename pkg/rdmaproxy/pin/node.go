@@ -1,19 +1,16 @@
 package pin
 
-// ReasonNode is the budget that all sandboxes on the host share.
-const ReasonNode Reason = "node"
-
 // Node is a sandbox's place among the others on the host. Each publishes before it
 // looks at the others, so of two at least one counts the other.
 type Node interface {
-	// Grow raises the sandbox's pinned bytes to total, or fails with a *LimitError.
+	// Grow raises the sandbox's pinned bytes to total, or fails with a refusal.
 	Grow(total uint64) error
 	// Publish sets them without asking, and says how many are in the page cache.
 	Publish(total, cache uint64)
 	// Reserve says how much the sandbox may be about to commit.
 	Reserve(bytes uint64)
 	// Room is Gauge.Room, less what other sandboxes have reserved.
-	Room(need, pinnedCache uint64) (bytes uint64, limit string)
+	Room(need, pinnedCache uint64) Room
 }
 
 // alone is the Node of a sandbox that knows of no others.
@@ -23,17 +20,6 @@ func (alone) Grow(uint64) error   { return nil }
 func (alone) Publish(_, _ uint64) {}
 func (alone) Reserve(uint64)      {}
 
-// Budget returns the budget of a sandbox, whose memory limit may be zero.
-func (l Limit) Budget(memoryLimit, hostMemory uint64) uint64 {
-	if memoryLimit == 0 {
-		return l.of(hostMemory, defaultHostPercent)
-	}
-	return l.of(memoryLimit, defaultPercent)
-}
-
-// NodeBudget returns the budget of a whole host.
-func (l Limit) NodeBudget(hostMemory uint64) uint64 { return l.of(hostMemory, defaultPercent) }
-
 // growNodeLocked takes bytes more than pinned of the node's budget, until publishLocked.
 func (l *Ledger) growNodeLocked(pinned, bytes uint64) error {
 	if bytes == 0 {
@@ -42,7 +28,7 @@ func (l *Ledger) growNodeLocked(pinned, bytes uint64) error {
 	return l.room.node.Grow(pinned + bytes)
 }
 
-func (l *Ledger) publishLocked() { l.room.node.Publish(l.tally.bytes, l.cache.bytes) }
+func (l *Ledger) publishLocked() { l.room.node.Publish(l.tally.used(), l.cache.bytes) }
 
 // announce tells other sandboxes how much a claim may commit.
 func (r *room) announce(c *claim, bytes uint64) {

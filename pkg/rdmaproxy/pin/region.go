@@ -60,7 +60,7 @@ type Region struct {
 }
 
 // Pin pins a range and charges it. It fails as Linux does, with an errno, or
-// with a *LimitError, or with the error of a Waiter. It touches only pages that
+// with a refusal, or with the error of a Waiter. It touches only pages that
 // must be copied, and sets room aside for the rest.
 func (a *Account) Pin(src Source, req Request) (*Region, error) {
 	end := req.Start + req.Length
@@ -71,7 +71,7 @@ func (a *Account) Pin(src Source, req Request) (*Region, error) {
 	if memlock == 0 && req.Purpose != ForGPU {
 		return nil, unix.EPERM
 	}
-	r := &Region{Request: req, account: a, created: time.Now(), waiter: WaiterOf(src)}
+	r := &Region{Request: req, account: a, created: time.Now(), waiter: src}
 	r.span = roundUp(end, pageSize) - r.firstPage()
 	if r.span == 0 || r.span/pageSize > math.MaxUint32 {
 		return nil, unix.EINVAL
@@ -90,9 +90,6 @@ func (a *Account) Pin(src Source, req Request) (*Region, error) {
 	}
 	return r, nil
 }
-
-// Runs returns the region's pages, in order.
-func (r *Region) Runs() []Run { return r.runs }
 
 // Settle says that the host has pinned the pages, so that they need no more room
 // set aside, and count towards the peak.

@@ -2,12 +2,13 @@ package pin
 
 import (
 	"cmp"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 )
 
 const (
@@ -27,35 +28,11 @@ const (
 	firstPoll, slowestPoll = 2 * time.Millisecond, 100 * time.Millisecond
 	// releasePatience bounds a wait for freed pages, which may never stop coming.
 	releasePatience = 500 * time.Millisecond
+	// writebackPatience allows for the 30 seconds after which Linux starts to write a page.
+	writebackPatience = 45 * time.Second
 	// claimPatience bounds a wait for another claim that is stuck in the host.
 	claimPatience = time.Minute
 )
-
-// Gauge measures what the sandbox can still commit without being killed or
-// throttled. Its methods do not wait.
-type Gauge interface {
-	// Refresh reads the limits again. It may call Ledger.SetMemoryLimit.
-	Refresh()
-	// Room returns that amount, given that pinnedCache bytes of the page cache
-	// cannot be reclaimed, and names the limit that sets it. It may stop counting
-	// once it has found need.
-	Room(need, pinnedCache uint64) (bytes uint64, limit string)
-	// Releasing reports whether freed pages are still on their way to the host.
-	Releasing() bool
-}
-
-// funcGauge serves Config.Room.
-type funcGauge func(need uint64) uint64
-
-func (funcGauge) Refresh()        {}
-func (funcGauge) Releasing() bool { return false }
-
-func (f funcGauge) Room(need, _ uint64) (uint64, string) {
-	if f == nil {
-		return Unlimited, ""
-	}
-	return f(need), "the sandbox's memory limit"
-}
 
 // claim is room for memory that is about to be committed.
 type claim struct {
@@ -138,7 +115,7 @@ func (l *Ledger) admit(c, old *claim, w Waiter, patient bool) (err error) {
 	r := &l.room
 	// Asking which pages are resident is slow, and matters only when room is short.
 	worst := r.join(c, old) + roomMargin
-	if left, _ := r.node.Room(worst, r.cache.Load()); left < worst {
+	if r.node.Room(worst, r.cache.Load()).Bytes < worst {
 		if err := l.awaitRoom(c, w, patient); err != nil {
 			r.leave(c)
 			return err
@@ -168,7 +145,7 @@ func (l *Ledger) awaitRoom(c *claim, w Waiter, patient bool) error {
 			if err := pause(w, poll/2+rand.N(poll)); err != nil {
 				return err
 			}
-		case short.releasing && waited < releasePatience:
+		case short.releasing && waited < releasePatience, short.fitsSoon() && patient && waited < writebackPatience:
 			// It may never fit, so it must not hold up others.
 			r.leave(c)
 			if err := pause(w, poll); err != nil {
@@ -176,22 +153,30 @@ func (l *Ledger) awaitRoom(c *claim, w Waiter, patient bool) error {
 			}
 			r.join(c, nil)
 		default:
-			return short.refusal()
+			return short.refuse()
 		}
 	}
 }
 
 // shortage says why a claim does not fit now.
 type shortage struct {
-	need, left, held uint64
-	limit            string
+	need, held uint64
+	left       Room
 	// fitsAlone says that it would fit by itself.
 	fitsAlone, releasing bool
 }
 
-func (s *shortage) refusal() error {
-	return &LimitError{ReasonRoom, fmt.Sprintf("needs %v of memory that is not in use yet; %v is left below %s, of which %v is held back",
-		Size(s.need), Size(s.left), s.limit, Size(s.held))}
+func (s *shortage) fitsSoon() bool {
+	return s.left.Soon > 0 && s.left.Bytes+s.left.Soon >= s.need+s.held
+}
+
+func (s *shortage) refuse() error {
+	refused := refusal.New(refusal.Room, "needs %v of memory that is not in use yet, more than the memory limit leaves", Size(s.need))
+	if s.left.Shared {
+		refused = refusal.New(refusal.Room, "needs %v of memory that is not in use yet, more than the node has left", Size(s.need)).
+			Advising("try later or on another node")
+	}
+	return refused.Using("%v is left below %s, of which %v is held back", Size(s.left.Bytes), s.left.Limit, Size(s.held))
 }
 
 // examine returns nil if c fits. It counts the pages that are absent at this
@@ -207,29 +192,29 @@ func (r *room) examine(c *claim) *shortage {
 		return nil
 	}
 	if c.overhead <= smallOverhead && own == c.overhead {
-		left, limit := r.gauge.Room(c.overhead+lastMargin, r.cache.Load())
-		if left >= c.overhead+lastMargin {
+		left := r.gauge.Room(c.overhead+lastMargin, r.cache.Load())
+		if left.Bytes >= c.overhead+lastMargin {
 			return nil
 		}
-		return &shortage{need: c.overhead, left: left, held: lastMargin, limit: limit, releasing: releasing}
+		return &shortage{need: c.overhead, left: left, held: lastMargin, releasing: releasing}
 	}
 
 	// A page that another request touches meanwhile is counted twice for admission, and
 	// not at all for refusal.
 	others := r.aheadOf(c)
 	together := cost(append(others, c)...) + roomMargin
-	if left, _ := r.node.Room(together, r.cache.Load()); left >= together {
+	if r.node.Room(together, r.cache.Load()).Bytes >= together {
 		return nil
 	}
-	left, limit := r.gauge.Room(together, r.cache.Load())
+	left := r.gauge.Room(together, r.cache.Load())
 	need, lent := cost(c), uint64(0)
 	for _, other := range others {
 		if r.isAdmitted(other) {
 			lent += other.overhead
 		}
 	}
-	short := &shortage{need: need, left: left, held: roomMargin, limit: limit, releasing: releasing}
-	if short.fitsAlone = left+lent >= need+roomMargin; short.fitsAlone {
+	short := &shortage{need: need, left: left, held: roomMargin, releasing: releasing}
+	if short.fitsAlone = left.Bytes+lent >= need+roomMargin; short.fitsAlone {
 		short.held = together - min(together, need)
 	}
 	return short

@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 )
 
 // limited is a memory limit over one store.
@@ -16,6 +18,7 @@ type limited struct {
 	memory    *store
 	limit     uint64
 	releasing bool
+	dirty     uint64
 }
 
 func newLimited(t *testing.T, room uint64) (*limited, *waitingSpace) {
@@ -27,8 +30,8 @@ func newLimited(t *testing.T, room uint64) (*limited, *waitingSpace) {
 func (*limited) Refresh()          {}
 func (l *limited) Releasing() bool { return l.releasing }
 
-func (l *limited) Room(_, pinnedCache uint64) (uint64, string) {
-	return l.limit - min(l.limit, l.memory.resident()+pinnedCache), "the test's limit"
+func (l *limited) Room(_, pinnedCache uint64) Room {
+	return Room{Bytes: l.limit - min(l.limit, l.memory.resident()+pinnedCache+l.dirty), Soon: l.dirty, Limit: "the test's limit"}
 }
 
 func (l *limited) touch(start, length uint64) {
@@ -55,14 +58,14 @@ func (s *waitingSpace) Wake()  { s.asleep.Add(-1) }
 
 func TestOnlyAbsentPagesAndCopiesTakeRoom(t *testing.T) {
 	l, s := newLimited(t, 9*mib)
-	requireRefusal(t, ReasonRoom, l.Account, s, 0, 12*mib)
+	requireRefusal(t, refusal.Room, l.Account, s, 0, 12*mib)
 	assert.Zero(t, l.memory.resident())
 
 	l.touch(0, 4*mib)
 	mustPin(t, l.Account, s, 0, 8*mib).Release()
 
 	s.shared, s.longestStep = true, 0
-	requireRefusal(t, ReasonRoom, l.Account, s, 0, 8*mib)
+	requireRefusal(t, refusal.Room, l.Account, s, 0, 8*mib)
 	assert.Zero(t, s.longestStep, "nothing may be copied for a refused region")
 	assert.Empty(t, l.ledger.room.line)
 	assert.Zero(t, s.waits, "what cannot fit is refused at once")
@@ -74,9 +77,14 @@ type copyingSpace struct {
 	onCopy func()
 }
 
-func (s copyingSpace) Pin(runs []Run, start, length uint64, writable bool) ([]Run, error) {
-	s.onCopy()
-	return s.space.Pin(runs, start, length, writable)
+func (s copyingSpace) Pin(runs []Run, start, length uint64, writable bool, allow func(Copy) bool) ([]Run, error) {
+	return s.space.Pin(runs, start, length, writable, func(c Copy) bool {
+		allowed := allow(c)
+		if allowed {
+			s.onCopy()
+		}
+		return allowed
+	})
 }
 
 func TestRegionIsNotRefusedOnceItsCopiesAreMade(t *testing.T) {
@@ -94,7 +102,7 @@ func TestPinnedCacheIsNotRoom(t *testing.T) {
 	file.kind = DiskFile
 	cache := mustPin(t, l.Account, newSpace().mmap(0, file, 0, 6*mib), 0, 6*mib)
 	cache.Settle()
-	requireRefusal(t, ReasonRoom, l.Account, s, 0, 6*mib)
+	requireRefusal(t, refusal.Room, l.Account, s, 0, 6*mib)
 	cache.Release()
 	mustPin(t, l.Account, s, 0, 6*mib).Release()
 }
@@ -187,4 +195,29 @@ func TestSlowCallsAreBoundedAndAsleep(t *testing.T) {
 	close(finish)
 	done.Wait()
 	assert.Zero(t, s.asleep.Load())
+}
+
+func TestRegistrationWaitsForWriteback(t *testing.T) {
+	l, s := newLimited(t, 9*mib)
+	l.dirty = 6 * mib
+	s.onWait = func() error {
+		l.dirty -= mib
+		return nil
+	}
+	requireRefusal(t, refusal.Room, l.Account, s, 0, 12*mib)
+	assert.Zero(t, s.waits, "it would not fit even then")
+	mustPin(t, l.Account, s, 0, 6*mib).Release()
+	assert.Equal(t, 4, s.waits)
+}
+
+func TestAllocationsTakeRoomUnlessTheyAreLazy(t *testing.T) {
+	l, _ := newLimited(t, 9*mib)
+	_, err := l.Charge(Allocation{Bytes: 10 * mib, Purpose: ForQueue})
+	assert.Equal(t, "room", outcomeOf(err))
+	assert.Zero(t, l.ledger.Usage().QueueMemory)
+	lazy, err := l.Charge(Allocation{Bytes: 10 * mib, Purpose: ForGPU, Lazy: true})
+	require.NoError(t, err)
+	assert.EqualValues(t, 10*mib, l.ledger.Usage().Pinned)
+	lazy.Release()
+	assert.Empty(t, l.ledger.room.line)
 }

@@ -9,27 +9,35 @@ var pageSize = uint64(os.Getpagesize())
 
 // Source is the address space that a request's addresses belong to.
 type Source interface {
+	Waiter
 	// AddressSpace returns a comparable value that all its threads share.
 	AddressSpace() any
 	// Process names the caller, for statistics.
 	Process() (pid int32, command string)
 	// Memlock returns RLIMIT_MEMLOCK, or Unlimited given CAP_IPC_LOCK.
 	Memlock() uint64
-	// CopySize returns how many bytes Pin would have to copy to give the process
-	// its own pages. It touches none. A GatedSource is not asked.
-	CopySize(start, length uint64) uint64
 	// Pin takes a reference on each page of a page-aligned range, and appends the
-	// pages to runs in order. It may append some and fail.
-	Pin(runs []Run, start, length uint64, writable bool) ([]Run, error)
+	// pages to runs in order. It may append some and fail. It stops without an error
+	// at a Copy that allow refuses. allow does not block.
+	Pin(runs []Run, start, length uint64, writable bool, allow func(Copy) bool) ([]Run, error)
+}
+
+// Copy is memory that an address space must commit before its pages can be named,
+// as for copy-on-write.
+type Copy struct {
+	// Covers is how much of the range it serves.
+	Covers uint64
+	// Commits is the memory that it takes, and Holds how much of that a pin keeps.
+	Commits, Holds uint64
 }
 
 // Store is a file that backs sandbox pages. It must be comparable.
 type Store interface {
 	// Unpin drops the references that Source.Pin took.
 	Unpin(offset, length uint64)
-	// Anonymous reports that this is the sandbox's own memory, and not the cache
-	// of a host file.
-	Anonymous() bool
+	Kind() Kind
+	// FD is open for as long as any page is pinned.
+	FD() int
 }
 
 // Run is a range of pages that are consecutive in a store.
@@ -37,7 +45,8 @@ type Run struct {
 	Store          Store
 	Offset, Length uint64
 	// Addr is where the Sentry has the pages in a shared mapping, for as long as
-	// they are pinned. It is zero in a FileStore.
+	// they are pinned. It is zero in a host file, since a mapping for each would use
+	// up the Sentry's.
 	Addr uintptr
 	// HugePage is the size of the huge pages or folios that may be behind the run,
 	// or zero. The mapping at Addr includes them whole.

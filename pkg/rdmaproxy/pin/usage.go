@@ -4,9 +4,11 @@ import "time"
 
 // Usage is the state of a sandbox's or a container's budget, in bytes.
 type Usage struct {
-	// Pinned counts distinct pages, and Peak is its highest value so far.
+	// Pinned counts distinct pages and what a GPU's driver has allocated, and Peak is its highest value so far.
 	Pinned, Peak uint64
 	Limit        uint64
+	// QueueMemory is what host drivers have allocated for rings. Limit bounds it and Pinned together.
+	QueueMemory uint64
 	// Regions, Queues and GPU add up the ranges that are pinned for each purpose,
 	// so pages that several of them share count several times.
 	Regions, Queues, GPU uint64
@@ -14,8 +16,8 @@ type Usage struct {
 
 func (t *tally) usage(limit uint64) Usage {
 	return Usage{
-		Pinned: t.bytes, Peak: max(t.peak, t.bytes), Limit: limit,
-		Regions: t.registered[ForRegion], Queues: t.registered[ForQueue], GPU: t.registered[ForGPU],
+		Pinned: t.pinned(), Peak: max(t.peak, t.pinned()), Limit: limit, QueueMemory: t.allocated[ForQueue],
+		Regions: t.registered[ForRegion], Queues: t.registered[ForQueue], GPU: t.registered[ForGPU] + t.allocated[ForGPU],
 	}
 }
 

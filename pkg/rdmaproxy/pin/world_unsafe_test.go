@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 )
 
 const mib = 1 << 20
@@ -37,13 +39,8 @@ func newStore(t testing.TB, size uint64) *store {
 	return s
 }
 
-func (s *store) Anonymous() bool { return s.kind == Memory }
-
-// fileStore is the face of a store that is a host file.
-type fileStore struct{ *store }
-
-func (s fileStore) Kind() Kind { return s.kind }
-func (s fileStore) FD() int    { return s.fd }
+func (s *store) Kind() Kind { return s.kind }
+func (s *store) FD() int    { return s.fd }
 
 func (s *store) Unpin(offset, length uint64) { s.addRefs(offset, length, -1) }
 
@@ -74,6 +71,7 @@ type page struct {
 
 // space is an address space with a plain page table.
 type space struct {
+	plainWaiter
 	pages   map[uint64]page
 	memlock uint64
 	// shared says that each page must be copied to be pinned.
@@ -94,14 +92,10 @@ func (s *space) AddressSpace() any      { return s }
 func (*space) Process() (int32, string) { return 7, "test" }
 func (s *space) Memlock() uint64        { return s.memlock }
 
-func (s *space) CopySize(_, length uint64) uint64 {
-	if s.shared {
-		return length
+func (s *space) Pin(runs []Run, start, length uint64, _ bool, allow func(Copy) bool) ([]Run, error) {
+	if s.shared && !allow(Copy{Covers: length, Commits: length, Holds: length}) {
+		return runs, nil
 	}
-	return 0
-}
-
-func (s *space) Pin(runs []Run, start, length uint64, _ bool) ([]Run, error) {
 	s.longestStep = max(s.longestStep, length)
 	for at := start; at < start+length; at += pageSize {
 		p, ok := s.pages[at]
@@ -109,9 +103,9 @@ func (s *space) Pin(runs []Run, start, length uint64, _ bool) ([]Run, error) {
 			return runs, unix.EFAULT
 		}
 		p.store.addRefs(p.offset, pageSize, 1)
-		run := Run{Store: fileStore{p.store}, Offset: p.offset, Length: pageSize, HugePage: p.store.hugePage}
+		run := Run{Store: p.store, Offset: p.offset, Length: pageSize, HugePage: p.store.hugePage}
 		if !p.store.kind.hostFile() {
-			run.Store, run.Addr = p.store, p.store.addr(p.offset)
+			run.Addr = p.store.addr(p.offset)
 		}
 		runs = append(runs, run)
 	}
@@ -141,11 +135,11 @@ func mustPin(t testing.TB, a *Account, src Source, start, length uint64) *Region
 	return r
 }
 
-func requireRefusal(t *testing.T, want Reason, a *Account, src Source, start, length uint64) {
+func requireRefusal(t *testing.T, want refusal.Reason, a *Account, src Source, start, length uint64) {
 	t.Helper()
 	before := a.ledger.Usage()
 	_, err := a.Pin(src, Request{Start: start, Length: length, Writable: true})
-	var limit *LimitError
+	var limit *refusal.Error
 	require.ErrorAs(t, err, &limit)
 	require.Equal(t, want, limit.Reason, "%v", err)
 	require.Equal(t, before.Pinned, a.ledger.Usage().Pinned)

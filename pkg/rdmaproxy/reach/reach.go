@@ -3,27 +3,11 @@ package reach
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 )
-
-// The reasons for a refusal. Each is EPERM.
-const (
-	ReasonPeers          pin.Reason = "peers"
-	ReasonSources        pin.Reason = "sources"
-	ReasonPKeys          pin.Reason = "pkeys"
-	ReasonTrafficClasses pin.Reason = "traffic_classes"
-	ReasonServiceLevels  pin.Reason = "service_levels"
-	ReasonStrict         pin.Reason = "strict"
-)
-
-// Reasons lists them all.
-func Reasons() []pin.Reason {
-	return []pin.Reason{ReasonPeers, ReasonSources, ReasonPKeys, ReasonTrafficClasses, ReasonServiceLevels, ReasonStrict}
-}
 
 // partitionBits is a P_Key without the bit of full membership.
 const partitionBits = 0x7fff
@@ -73,21 +57,16 @@ func (r *Rules) CheckPort(infiniBand bool) error {
 	return nil
 }
 
-// Refuse returns a refusal under one of the Reasons.
-func Refuse(reason pin.Reason, format string, args ...any) error {
-	return &pin.LimitError{Reason: reason, Detail: fmt.Sprintf(format, args...)}
-}
-
 // CheckPeer tests a destination or a multicast group.
 func (r *Rules) CheckPeer(addr netip.Addr) error {
-	if addr = PeerOf(addr); !r.Peers.Contains(addr) {
-		return Refuse(ReasonPeers, "%v is not among the allowed peers", addr)
+	if addr = addressOf(addr); !r.Peers.Contains(addr) {
+		return refusal.New(refusal.Peers, "%v is not among the allowed peers", addr)
 	}
 	return nil
 }
 
-// PeerOf returns the IPv4 address that a GID stands for, or else the GID.
-func PeerOf(gid netip.Addr) netip.Addr {
+// addressOf returns the IPv4 address that a GID stands for, or else the GID.
+func addressOf(gid netip.Addr) netip.Addr {
 	// Linux also gives an IPv4 group as ff0e::ffff:a.b.c.d.
 	b := gid.As16()
 	if b[0] == 0xff && b[1] == 0x0e {
@@ -102,29 +81,29 @@ func PeerOf(gid netip.Addr) netip.Addr {
 // CheckSource tests the address that is sent from.
 func (r *Rules) CheckSource(addr netip.Addr) error {
 	if !r.Sources.Contains(addr) || r.OwnSources && (r.own == nil || !r.own.Contains(addr)) {
-		return Refuse(ReasonSources, "%v is not among the allowed sources", addr.Unmap())
+		return refusal.New(refusal.Sources, "%v is not among the allowed sources", addr.Unmap())
 	}
 	return nil
 }
 
 // CheckPKey tests a P_Key, whether of a full or of a limited member.
 func (r *Rules) CheckPKey(pkey uint16) error {
-	return checkNumber(r.PKeys, pkey&partitionBits, ReasonPKeys, "partition %#04x")
+	return checkNumber(r.PKeys, pkey&partitionBits, refusal.PKeys, "partition %#04x")
 }
 
 // CheckTrafficClass tests the byte that holds DSCP and ECN.
 func (r *Rules) CheckTrafficClass(class uint8) error {
-	return checkNumber(r.TrafficClasses, uint16(class), ReasonTrafficClasses, "traffic class %d")
+	return checkNumber(r.TrafficClasses, uint16(class), refusal.TrafficClasses, "traffic class %d")
 }
 
 // CheckServiceLevel tests a service level.
 func (r *Rules) CheckServiceLevel(level uint8) error {
-	return checkNumber(r.ServiceLevels, uint16(level), ReasonServiceLevels, "service level %d")
+	return checkNumber(r.ServiceLevels, uint16(level), refusal.ServiceLevels, "service level %d")
 }
 
-func checkNumber(allowed []uint16, n uint16, reason pin.Reason, name string) error {
+func checkNumber(allowed []uint16, n uint16, reason refusal.Reason, name string) error {
 	if _, found := slices.BinarySearch(allowed, n); allowed != nil && !found {
-		return Refuse(reason, name+" is not allowed", n)
+		return refusal.New(reason, name+" is not allowed", n)
 	}
 	return nil
 }

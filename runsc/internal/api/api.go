@@ -5,7 +5,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"gvisor.dev/gvisor/pkg/urpc"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
@@ -90,7 +90,7 @@ type Withdrawal struct {
 	// ContainerID and Device are empty for all.
 	ContainerID, Device string
 	// Admission is set first, if it is not nil.
-	Admission *rdmaproxy.Admission
+	Admission *account.Admission
 	Revoke    bool
 }
 

@@ -46,6 +46,11 @@ func openCgroups(c *container.Container) (cgroups api.Cgroups, limit uint64, err
 	if cgroups.Files, cgroups.Layout, err = memcg.Open(memcg.Meminfo, memcg.Root, dir, depth); err != nil {
 		return cgroups, 0, err
 	}
+	membership, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", c.Sandbox.Getpid()))
+	numa, err := cgroups.OpenNodes(memcg.Nodes, memcg.Root, string(membership))
+	if cgroups.Files = append(cgroups.Files, numa...); err != nil {
+		return cgroups, 0, err
+	}
 	var fds []int
 	for _, f := range cgroups.Files {
 		fds = append(fds, int(f.Fd()))
@@ -70,7 +75,7 @@ func sendCgroups(root string, c *container.Container) error {
 		// An earlier release may have created the sandbox.
 		return ignoreNoProxy(err)
 	}
-	entry.Cap = entry.PinLimit.Budget(limit, entry.HostMemory)
+	entry.Cap = entry.Budget(limit)
 	err = joinNode(c.Sandbox, entry)
 	if errors.Is(err, fs.ErrPermission) && inUserNamespace() {
 		log.Warningf("rdmaproxy: without root, the sandbox stays outside the node's pin budget: %v", err)
@@ -132,7 +137,7 @@ func RaiseCap(root string, c *container.Container) error {
 	}
 	cgroups, limit, err := openCgroups(c)
 	closeAll(cgroups.Files)
-	if err != nil || uses[i].PinLimit.Budget(limit, uses[i].HostMemory) <= uses[i].Cap {
+	if err != nil || uses[i].Budget(limit) <= uses[i].Cap {
 		return err
 	}
 	registry, err := nodebudget.Open(nodebudget.Dir)

@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/log"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 )
 
 const (
@@ -20,8 +21,6 @@ const (
 	// v1Unlimited is below what cgroup v1 shows for no limit, on any page size.
 	v1Unlimited = 1 << 62
 
-	// The host keeps one part in hostReserve of its memory for everyone else.
-	hostReserve = 64
 	// The last reading of the host's memory serves a need of up to smallNeed, if
 	// it is ample times that much.
 	smallNeed, ample = 32 << 20, 16
@@ -42,10 +41,10 @@ type level struct {
 // Hierarchy is the memory cgroup of the Sentry, its ancestors and the host. It is
 // safe for concurrent use. A nil one has no limit.
 type Hierarchy struct {
-	levels    []level
-	own       int
-	meminfoFD int
-	// hostLeft is the last reading of meminfoFD.
+	levels []level
+	own    int
+	host   host
+	// hostLeft is the last reading of its room.
 	hostLeft atomic.Uint64
 }
 
@@ -53,10 +52,16 @@ type Hierarchy struct {
 // open.
 func NewHierarchy(fds []int, layout Layout) (*Hierarchy, error) {
 	count := len(layout.Limits)
-	if len(fds) != 1+count*filesPerLevel || layout.Own < 0 || layout.Own > count {
+	if len(fds) != 1+count*filesPerLevel+layout.nodeFiles() || layout.Own < 0 || layout.Own > count {
 		return nil, fmt.Errorf("%d files do not describe %d cgroups", len(fds), count)
 	}
-	h := &Hierarchy{levels: make([]level, count), own: layout.Own, meminfoFD: fds[0]}
+	h := &Hierarchy{levels: make([]level, count), own: layout.Own, host: host{meminfoFD: fds[0], nodeFDs: make(map[int]int)}}
+	if numa := fds[1+count*filesPerLevel:]; len(numa) > 0 {
+		h.host.memsFD = numa[0]
+		for i, node := range layout.Nodes {
+			h.host.nodeFDs[node] = numa[1+i]
+		}
+	}
 	for i := range h.levels {
 		l, files := &h.levels[i], fds[1+i*filesPerLevel:]
 		l.limitFDs, l.limitNames, l.usageFD, l.statFD = [2]int(files), layout.Limits[i], files[2], files[3]
@@ -99,13 +104,6 @@ func (h *Hierarchy) Refresh() uint64 {
 	return max(own, 1)
 }
 
-// Room returns how many more bytes the sandbox can commit before it is killed or
-// throttled, and names the limit that says so. pinnedCache bytes of the page cache
-// cannot be reclaimed. A result of need or more is only a lower bound.
-func (h *Hierarchy) Room(need, pinnedCache uint64) (room uint64, limit string) {
-	return h.RoomBeside(need, pinnedCache, nil)
-}
-
 // Neighbour is another sandbox, as far as the cgroups' own figures overlook it.
 type Neighbour struct {
 	// Cgroups holds its Layout.Inodes.
@@ -114,20 +112,23 @@ type Neighbour struct {
 	Reserved, PinnedCache uint64
 }
 
-// RoomBeside is Room, where other sandboxes share the host and some cgroups.
-func (h *Hierarchy) RoomBeside(need, pinnedCache uint64, neighbours []Neighbour) (room uint64, limit string) {
+// Room returns how much more the sandbox can commit before it is killed or throttled, where
+// other sandboxes share the host and some cgroups. pinnedCache bytes of the page cache cannot be
+// reclaimed. A result of need or more is only a lower bound.
+func (h *Hierarchy) Room(need, pinnedCache uint64, neighbours []Neighbour) pin.Room {
 	if h == nil {
-		return Unlimited, ""
+		return pin.Room{Bytes: Unlimited}
 	}
-	room, limit = h.hostLeft.Load(), "the host's available memory"
+	room := pin.Room{Bytes: h.hostLeft.Load()}
 	taken := pinnedCache
 	for _, n := range neighbours {
 		taken += n.Reserved + n.PinnedCache
 	}
-	if need > smallNeed || room <= ample*need+taken {
-		room = h.readHost()
+	if need > smallNeed || room.Bytes <= ample*need+taken {
+		room = h.host.room()
+		h.hostLeft.Store(room.Bytes)
 	}
-	room -= min(room, taken)
+	room.Bytes -= min(room.Bytes, taken)
 	for i := range h.levels {
 		l := &h.levels[i]
 		bound, name := l.limit()
@@ -137,7 +138,7 @@ func (h *Hierarchy) RoomBeside(need, pinnedCache uint64, neighbours []Neighbour)
 				reserved, cache = reserved+n.Reserved, cache+n.PinnedCache
 			}
 		}
-		free, err := l.room(bound, need+reserved, cache)
+		free, soon, err := l.room(bound, need+reserved, cache)
 		if bound != Unlimited {
 			free -= min(free, reserved)
 		}
@@ -145,25 +146,11 @@ func (h *Hierarchy) RoomBeside(need, pinnedCache uint64, neighbours []Neighbour)
 			// To refuse is safe; to guess could get the sandbox killed.
 			readErrors.Warningf("rdmaproxy: reading the memory usage under %s: %v", name, err)
 		}
-		if free < room {
-			room, limit = free, name
+		if free < room.Bytes {
+			room = pin.Room{Bytes: free, Soon: soon, Limit: name, Shared: i >= h.own}
 		}
 	}
-	return room, limit
-}
-
-func (h *Hierarchy) readHost() uint64 {
-	// The figures that count come first.
-	var text [256]byte
-	n, err := unix.Pread(h.meminfoFD, text[:], 0)
-	if err != nil {
-		readErrors.Warningf("rdmaproxy: reading the host's available memory: %v", err)
-		return 0
-	}
-	left := field(text[:n], "MemAvailable:") << 10
-	left -= min(left, field(text[:n], "MemTotal:")<<10/hostReserve)
-	h.hostLeft.Store(left)
-	return left
+	return room
 }
 
 // limit returns the lower of the cgroup's limits.
@@ -175,63 +162,36 @@ func (l *level) limit() (bytes uint64, name string) {
 	return hard, l.limitNames[0]
 }
 
-func (l *level) room(limit, need, pinnedCache uint64) (uint64, error) {
+func (l *level) room(limit, need, pinnedCache uint64) (now, soon uint64, err error) {
 	if limit == Unlimited {
-		return Unlimited, nil
+		return Unlimited, 0, nil
 	}
 	usage, err := readBytes(l.usageFD)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	if room := limit - min(limit, usage); room >= need {
-		return room, nil
+		return room, 0, nil
 	}
 	// The kernel works much harder for the statistics than for the usage.
 	stat := make([]byte, 16<<10)
 	n, err := unix.Pread(l.statFD, stat, 0)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	cache := pageCache(stat[:n])
-	usage -= min(usage, cache-min(cache, pinnedCache))
-	return limit - min(limit, usage), nil
+	cache, dirty := pageCache(stat[:n])
+	cache -= min(cache, pinnedCache)
+	without := func(reclaimed uint64) uint64 { return limit - min(limit, usage-min(usage, reclaimed)) }
+	// The kernel kills sooner than it waits for a slow disk.
+	now = without(cache - min(cache, dirty))
+	return now, without(cache) - now, nil
 }
 
 // pageCache reads memory.stat. The file LRU lists leave out shmem, which is what
 // holds the application's memory. In cgroup v1, only the totals include descendants.
-func pageCache(stat []byte) uint64 {
+func pageCache(stat []byte) (cache, dirty uint64) {
 	if bytes.Contains(stat, []byte("total_active_file ")) {
-		return field(stat, "total_active_file") + field(stat, "total_inactive_file")
+		return field(stat, "total_active_file") + field(stat, "total_inactive_file"), field(stat, "total_dirty") + field(stat, "total_writeback")
 	}
-	return field(stat, "active_file") + field(stat, "inactive_file")
-}
-
-// field returns the number that follows a key at the start of a line, or 0.
-func field(text []byte, key string) uint64 {
-	for line := range bytes.Lines(text) {
-		if rest, ok := bytes.CutPrefix(line, []byte(key+" ")); ok {
-			value, _, _ := bytes.Cut(bytes.TrimSpace(rest), []byte(" "))
-			n, _ := strconv.ParseUint(string(value), 10, 63)
-			return n
-		}
-	}
-	return 0
-}
-
-// readBytes reads a file that holds one amount of memory.
-func readBytes(fd int) (uint64, error) {
-	var buf [24]byte
-	n, err := unix.Pread(fd, buf[:], 0)
-	if err != nil {
-		return 0, err
-	}
-	text := string(bytes.TrimSpace(buf[:n]))
-	if text == "max" {
-		return Unlimited, nil
-	}
-	value, err := strconv.ParseUint(text, 10, 64)
-	if value >= v1Unlimited {
-		value = Unlimited
-	}
-	return value, err
+	return field(stat, "active_file") + field(stat, "inactive_file"), field(stat, "file_dirty") + field(stat, "file_writeback")
 }

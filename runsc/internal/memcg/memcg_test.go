@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 )
 
 const mib = 1 << 20
@@ -36,14 +39,16 @@ func writeHost(t *testing.T, root string, left uint64) {
 }
 
 func room(h *Hierarchy, need uint64) uint64 {
-	bytes, _ := h.Room(need, 0)
-	return bytes
+	return h.Room(need, 0, nil).Bytes
 }
 
 func open(t *testing.T, root, dir string, depth int) *Hierarchy {
 	writeHost(t, root, 1<<40)
 	files, layout, err := Open(root+"/meminfo", root, dir, depth)
 	require.NoError(t, err)
+	numa, err := layout.OpenNodes(root+"/nodes", root, "0::"+strings.TrimPrefix(dir, root))
+	require.NoError(t, err)
+	files = append(files, numa...)
 	t.Cleanup(func() { closeAll(files) })
 	var fds []int
 	for _, f := range files {
@@ -86,8 +91,8 @@ func TestRoomNamesItsLimit(t *testing.T) {
 	requireRoom := func(pinnedCache, want uint64, limit string) {
 		t.Helper()
 		h.Refresh()
-		bytes, name := h.Room(1<<30, pinnedCache)
-		require.Equal(t, fmt.Sprint(want, " ", limit), fmt.Sprint(bytes, " ", name))
+		left := h.Room(1<<30, pinnedCache, nil)
+		require.Equal(t, fmt.Sprint(want, " ", limit), fmt.Sprint(left.Bytes, " ", left.Limit))
 	}
 	requireRoom(0, 472*mib, root+"/pod/c/memory.max")
 	requireRoom(50*mib, 422*mib, root+"/pod/c/memory.max")
@@ -122,4 +127,34 @@ func TestDirOf(t *testing.T) {
 	require.Equal(t, "/r/a/b:c", DirOf("/r", "0::/a/b:c\n"))
 	require.Equal(t, "/r/memory/m", DirOf("/r", "0::/u\n5:cpu,memory:/m\n4:pids:/p\n"))
 	require.Equal(t, "/r", DirOf("/r", ""))
+}
+
+func write(t *testing.T, path, format string, args ...any) {
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, format, args...), 0o644))
+}
+
+func TestDirtyPagesAreNotRoomYet(t *testing.T) {
+	root := t.TempDir()
+	writeCgroup(t, 2, root+"/c", 512*mib, 400*mib, 0)
+	write(t, root+"/c/memory.stat", "file_dirty %d\nfile_writeback %d\ninactive_file %d\n", 30*mib, 10*mib, 100*mib)
+	h := open(t, root, root+"/c", 1)
+	require.Equal(t, pin.Room{Bytes: 172 * mib, Soon: 40 * mib, Limit: root + "/c/memory.max"}, h.Room(1<<30, 0, nil))
+
+	write(t, root+"/meminfo", "MemTotal: 0 kB\nMemAvailable: 102400 kB\nDirty: 20480 kB\nWriteback: 10240 kB\n")
+	require.Equal(t, pin.Room{Bytes: 70 * mib, Soon: 30 * mib, Limit: "the host's available memory", Shared: true}, h.Room(1<<30, 0, nil))
+}
+
+func TestOnlyTheCpusetsNodesAreRoom(t *testing.T) {
+	root := t.TempDir()
+	write(t, root+"/nodes/has_memory", "0,2-3\n")
+	for _, node := range []int{0, 2, 3} {
+		write(t, fmt.Sprintf("%s/nodes/node%d/meminfo", root, node),
+			"Node %d MemTotal:  65536 kB\nNode %[1]d MemFree:  %d kB\nNode %[1]d Inactive(file):  4096 kB\n", node, 10240*node)
+	}
+	write(t, root+"/pod/cpuset.mems.effective", "2-3\n")
+	h := open(t, root, root+"/pod/c", 1)
+	require.EqualValues(t, (23+33)*mib, room(h, 1<<30))
+	write(t, root+"/pod/cpuset.mems.effective", "0,2-3\n")
+	require.EqualValues(t, 1<<40, room(h, 1<<30))
 }

@@ -12,10 +12,15 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/bitmap"
 )
 
-// Root is where hosts mount cgroups, and Meminfo where they report their memory.
+// maxNodes is the most NUMA nodes that Linux can have.
+const maxNodes = 1024
+
+// Root is where hosts mount cgroups, and Meminfo and Nodes where they report their memory.
 const (
+	Nodes   = "/sys/devices/system/node"
 	Root    = "/sys/fs/cgroup"
 	Meminfo = "/proc/meminfo"
 )
@@ -38,18 +43,57 @@ type Layout struct {
 	Own int
 	// Inodes tells the cgroups apart from those of other sandboxes.
 	Inodes []uint64
+	// Nodes lists the NUMA nodes that have memory, if there are several and a cpuset.
+	Nodes []int
+}
+
+func (l Layout) nodeFiles() int {
+	if len(l.Nodes) == 0 {
+		return 0
+	}
+	return 1 + len(l.Nodes)
+}
+
+// OpenNodes returns the files that follow those of Open, for a process with a cpuset. nodes is
+// the host's directory of NUMA nodes.
+func (l *Layout) OpenNodes(nodes, root, procCgroup string) (files []*os.File, err error) {
+	text, _ := os.ReadFile(filepath.Join(nodes, "has_memory"))
+	list, err := bitmap.ParseList(strings.TrimSpace(string(text)), maxNodes)
+	if err != nil || list.GetNumOnes() < 2 {
+		return nil, err
+	}
+	for dir := dirOf(root, procCgroup, "cpuset"); files == nil && strings.HasPrefix(dir, root); dir = filepath.Dir(dir) {
+		for _, name := range []string{"cpuset.mems.effective", "cpuset.effective_mems"} {
+			if mems, err := os.Open(filepath.Join(dir, name)); err == nil {
+				files = []*os.File{mems}
+			}
+		}
+	}
+	if files == nil {
+		return nil, nil
+	}
+	for _, node := range list.ToSlice() {
+		meminfo, err := os.Open(fmt.Sprintf("%s/node%d/meminfo", nodes, node))
+		if err != nil {
+			return files, err
+		}
+		files, l.Nodes = append(files, meminfo), append(l.Nodes, int(node))
+	}
+	return files, nil
 }
 
 // DirOf returns the directory under root of the memory cgroup that a process is
 // in, given the contents of its /proc/PID/cgroup.
-func DirOf(root, procCgroup string) string {
+func DirOf(root, procCgroup string) string { return dirOf(root, procCgroup, "memory") }
+
+func dirOf(root, procCgroup, controller string) string {
 	unified := root
 	for line := range strings.Lines(procCgroup) {
 		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
 		switch {
 		case len(fields) != 3:
-		case slices.Contains(strings.Split(fields[1], ","), "memory"):
-			return filepath.Join(root, "memory", fields[2])
+		case slices.Contains(strings.Split(fields[1], ","), controller):
+			return filepath.Join(root, controller, fields[2])
 		case fields[1] == "":
 			unified = filepath.Join(root, fields[2])
 		}

@@ -59,6 +59,11 @@ type Terms struct {
 	HostMemory uint64    `json:"host_memory"`
 }
 
+// Budget returns the sandbox's under a memory limit, which may be zero.
+func (t Terms) Budget(memoryLimit uint64) uint64 {
+	return t.PinLimit.Budget(memoryLimit, t.HostMemory, t.NodeLimit)
+}
+
 // record holds bytes, in the host's byte order.
 type record struct {
 	// pinned has been granted. wanted is that or more, while the sandbox asks.

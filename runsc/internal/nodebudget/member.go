@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
 )
 
@@ -150,7 +151,7 @@ func (m *Member) Grow(total uint64) error {
 		}
 		m.own.wanted.Store(0)
 		if !contested || try == tries {
-			return &pin.LimitError{Reason: pin.ReasonNode, Detail: err.Error()}
+			return refusal.New(refusal.Node, "%v", err)
 		}
 		time.Sleep(rand.N(backoff))
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
 )
 
@@ -75,9 +75,9 @@ func TestTheDeadGiveTheirShareBack(t *testing.T) {
 	path := t.TempDir()
 	first, second := join(t, path, "first", limit), join(t, path, "second", limit)
 	require.NoError(t, first.pin(600))
-	var refusal *pin.LimitError
-	require.ErrorAs(t, second.pin(401), &refusal)
-	assert.Equal(t, pin.ReasonNode, refusal.Reason)
+	var refused *refusal.Error
+	require.ErrorAs(t, second.pin(401), &refused)
+	assert.Equal(t, refusal.Node, refused.Reason)
 
 	require.NoError(t, first.lock.Close())
 	assert.NoError(t, second.pin(limit))

@@ -128,7 +128,7 @@ func (r *Registry) Add(e Entry, readOnly int) (name string, lock, writable *os.F
 func (r *Registry) Raise(root, sandbox string, memoryLimit uint64) error {
 	for i := range r.index.Sandboxes {
 		e := &r.index.Sandboxes[i]
-		if budget := e.PinLimit.Budget(memoryLimit, e.HostMemory); e.Root == root && e.Sandbox == sandbox && budget > e.Cap {
+		if budget := e.Budget(memoryLimit); e.Root == root && e.Sandbox == sandbox && budget > e.Cap {
 			e.Cap = budget
 			if err := r.save(); err != nil {
 				return err

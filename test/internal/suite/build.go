@@ -22,10 +22,6 @@ const clientSources = "testdata/clients"
 // sharedClients, in the checkout, is like clientSources for all packages.
 const sharedClients = "test/clients"
 
-// sentrySource is where a test package may keep a Sentry of its own, which becomes
-// clients/gvisor-bin/gvisor_sentry.
-const sentrySource = "testdata/sentry"
-
 var librariesLine = regexp.MustCompile(`(?m)^// Libraries: (.*)$`)
 
 // moreLibraries returns what a client asks for in a line "// Libraries: -lNAME".
@@ -95,23 +91,7 @@ func (p Package) Build(ctx context.Context, out string, cc Compiler) error {
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("compiling %s: %w\n%s", p.ImportPath, err, output)
 	}
-	if err := p.buildSentry(ctx, out); err != nil {
-		return err
-	}
 	return BuildClients(ctx, p.Module, p.Dir, out, cc)
-}
-
-func (p Package) buildSentry(ctx context.Context, out string) error {
-	if _, err := os.Stat(filepath.Join(p.Dir, sentrySource)); os.IsNotExist(err) {
-		return nil
-	}
-	cmd := exec.CommandContext(ctx, "go", "run", "-trimpath", "./tools/build", "-only=gvisor_sentry",
-		"-sentry", filepath.Join(p.Dir, sentrySource), "-o", filepath.Join(out, "clients"))
-	cmd.Dir = p.Module
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("compiling the Sentry of %s: %w\n%s", p.ImportPath, err, output)
-	}
-	return nil
 }
 
 // BuildClients compiles into out/clients the C clients of the package in dir, and the

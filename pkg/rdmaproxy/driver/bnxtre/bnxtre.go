@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -37,7 +38,7 @@ func (x *context) Prepare(c driver.Call) error {
 	case abi.OpCreateCQ, abi.OpResizeCQ, abi.OpCreateSRQ, abi.OpCreateQP:
 		m, l := x.modes.Load(), x.limits.Load()
 		if m == nil || l == nil {
-			return driver.Invalid("a queue's size is not known before the device is queried, as the provider does when it opens it")
+			return refusal.Invalid("a queue's size is not known before the device is queried, as the provider does when it opens it")
 		}
 		return sizer{m, l}.pinRings(c)
 	case abi.OpDriver:

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -117,7 +118,7 @@ func (s sizer) pinQP(c driver.Call) error {
 		s.variable && (slots == 0 || slots > maxSendSlots):
 		return unix.EINVAL
 	case s.variable && qpWishes.Get(in) == qpFixedQueues && psnRows.Get(in)-1 < slots:
-		return driver.Unsupported("queues that the application sizes itself are not supported")
+		return refusal.Unsupported("queues that the application sizes itself are not supported")
 	}
 	// The provider of rdma-core 56 leaves these two as they were on its stack. Linux
 	// 6.12 ignores them, and 7.3 would size the rings by them.

@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -77,7 +78,7 @@ func (x *context) prepareQueue(c driver.Call) error {
 		shadowIOVA.Put(c.Host(abi.AttrDriverIn), 0)
 	}
 	if !k.fits(c, r) {
-		return driver.Invalid("the queue is larger than the ring that was registered for it")
+		return refusal.Invalid("the queue is larger than the ring that was registered for it")
 	}
 	return nil
 }

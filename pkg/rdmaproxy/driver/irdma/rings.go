@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -46,13 +47,13 @@ func (rs *rings) add(c driver.Call) error {
 		return unix.EINVAL
 	case c.Param(abi.ParamAccess)&abi.AccessLocalWrite == 0 || c.Has(abi.ParamBufferFD) || key.iova == 0:
 		// The card writes to a ring whatever the region allows.
-		return driver.Invalid("a ring must be writable host memory, with an iova")
+		return refusal.Invalid("a ring must be writable host memory, with an iova")
 	}
 	r := &ring{completions: cqPages.Get(in) * ringPage, receives: rqPages.Get(in) * ringPage, sends: sqPages.Get(in) * ringPage}
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	if rs.byKey[key] != nil {
-		return driver.Invalid("a ring with the iova %#x is registered already", key.iova)
+		return refusal.Invalid("a ring with the iova %#x is registered already", key.iova)
 	}
 	rs.byKey[key], *c.State() = r, r
 	c.Hold(ringSlot, func() { rs.update(func() { delete(rs.byKey, key) }) })

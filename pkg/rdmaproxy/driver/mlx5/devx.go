@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -73,13 +74,13 @@ func withoutDEVX(v abi.Verb) abi.Verb {
 // checkDEVX judges a new context. The provider asks for DEVX by default, and opens
 // the device without it when that fails.
 func (x *context) checkDEVX(c driver.Call) error {
-	declined := &driver.Declined{Errno: unix.EOPNOTSUPP, Reason: needsDEVX}
+	declined := refusal.Unsupported(needsDEVX).Quietly()
 	switch {
 	case contextFlags.Get(c.Input(abi.AttrDriverIn))&contextFlagDEVX == 0:
 		return nil
 	case !x.options.DEVX:
 	case x.options.LendsNetRaw && !c.Capable(unix.CAP_NET_RAW):
-		declined.Reason = "DEVX needs CAP_NET_RAW here, since the context would get the Sentry's right to send raw packets"
+		declined.Cause = "DEVX needs CAP_NET_RAW here, since the context would get the Sentry's right to send raw packets"
 	default:
 		return nil
 	}
@@ -92,11 +93,7 @@ func (x *context) checkDEVX(c driver.Call) error {
 
 // prepareSubscription counts what the host keeps for each event, outside any cgroup.
 func prepareSubscription(c driver.Call) error {
-	subscriber, ok := c.(driver.Subscriber)
-	if !ok {
-		return driver.Unsupported("subscriptions cannot be counted")
-	}
-	return subscriber.Subscribe(attrEventFile, uint64(len(c.Input(attrEventTypes))/eventTypeSize))
+	return c.Subscribe(attrEventFile, uint64(len(c.Input(attrEventTypes))/eventTypeSize))
 }
 
 // prepareUmem follows devx_umem_get.

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -91,11 +92,11 @@ func prepareQP(c driver.Call) error {
 		return nil
 	}
 	if len(in) > createQP.Size && slices.Max(in[createQP.Size:]) != 0 {
-		return driver.Unsupported("the provider sent %d bytes of driver data, and only %d are known", len(in), createQP.Size)
+		return refusal.Unsupported("the provider sent %d bytes of driver data, and only %d are known", len(in), createQP.Size)
 	}
 	switch dc := qpFlags.Get(in) & (qpFlagDCT | qpFlagDCI); {
 	case dc != 0 && qpType != abi.QPTypeDriver:
-		return driver.Invalid("a DC queue pair must have the type IBV_QPT_DRIVER")
+		return refusal.Invalid("a DC queue pair must have the type IBV_QPT_DRIVER")
 	case dc == qpFlagDCT:
 		sqAddrOrKey.Put(c.Host(abi.AttrDriverIn), sqAddrOrKey.Get(in))
 		return nil

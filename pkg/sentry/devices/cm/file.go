@@ -16,6 +16,7 @@ import (
 	"gvisor.dev/gvisor/pkg/usermem"
 	"gvisor.dev/gvisor/pkg/waiter"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/cm"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/internal/hostfile"
 	"github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
@@ -23,13 +24,12 @@ import (
 
 // Params is what Open needs besides the arguments of vfs.Device.Open.
 type Params struct {
-	Proxy *cm.Proxy
 	// HostFD is the host's rdma_cm, opened O_RDWR|O_NONBLOCK as cm.HostFD
 	// requires. Open takes it over, even if it fails. The file only writes to
 	// it, polls it and closes it, which the stock seccomp filter allows.
 	HostFD int
 	Grant  cm.Grant
-	// OnClose, if set, is called once HostFD is closed.
+	// OnClose is called once HostFD is closed.
 	OnClose func()
 }
 
@@ -49,16 +49,11 @@ type file struct {
 	attached atomic.Bool
 	mu       sync.Mutex
 	// container and onClose are those of the host file. Guarded by mu.
-	container string
+	container *account.Container
 	onClose   func()
 
 	// tombstones carries those of channel through a checkpoint.
 	tombstones map[uint32][2]uint64
-}
-
-// Open is Files.Open, for a caller that never revokes.
-func Open(ctx context.Context, mnt *vfs.Mount, d *vfs.Dentry, opts vfs.OpenOptions, p Params) (*vfs.FileDescription, error) {
-	return new(Files).Open(ctx, mnt, d, opts, p)
 }
 
 // Open returns a new event channel.
@@ -76,16 +71,13 @@ func (fs *Files) Open(ctx context.Context, mnt *vfs.Mount, d *vfs.Dentry, opts v
 
 // attachLocked gives the file a host file, and a channel if it has none.
 func (f *file) attachLocked(p Params) error {
-	f.container, f.onClose = p.Grant.Container, p.OnClose
-	if f.onClose == nil {
-		f.onClose = func() {}
-	}
+	f.container, f.onClose = p.Grant.Account(), p.OnClose
 	host := cm.HostFD(p.HostFD)
 	err := f.watcher.Start(int32(p.HostFD))
 	switch {
 	case err != nil:
 	case f.channel == nil:
-		f.channel, err = p.Proxy.Open(host, p.Grant, f.watcher.NotifyReadable)
+		f.channel, err = f.files.Proxy.Open(host, p.Grant, f.watcher.NotifyReadable)
 	default:
 		f.channel.Attach(host, p.Grant)
 	}

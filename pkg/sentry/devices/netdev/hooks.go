@@ -10,10 +10,6 @@ import (
 // Extend returns an extension that is base, but has SIOCGIFADDR work as on Linux.
 func Extend(base kernel.Extension) kernel.Extension { return extension{base} }
 
-// InstallHooks applies Extend to the kernel's extension. It must be called before any
-// task runs.
-func InstallHooks() { kernel.Ext = Extend(kernel.Ext) }
-
 type extension struct{ kernel.Extension }
 
 func (extension) GetInterfaceAddr(t *kernel.Task, addr hostarch.Addr) (bool, error) {

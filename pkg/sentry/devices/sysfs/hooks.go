@@ -19,10 +19,6 @@ func Extend(base kernel.Extension, views *topology.Views) kernel.Extension {
 	return extension{base, views}
 }
 
-// Install applies Extend to the kernel's extension. It must be called before the
-// kernel starts or is restored.
-func Install(views *topology.Views) { kernel.Ext = Extend(kernel.Ext, views) }
-
 type extension struct {
 	kernel.Extension
 	views *topology.Views

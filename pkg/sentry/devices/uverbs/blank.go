@@ -57,14 +57,44 @@ func (m *mapping) revoke() {
 	if !live {
 		return
 	}
-	m.spaces.InvalidateAll(memmap.InvalidateOpts{})
+	// An mremap that is under way may move pages to where the first pass has been.
+	for range 2 {
+		m.spaces.InvalidateAll(memmap.InvalidateOpts{})
+	}
 	m.spaces, m.untracked = memmap.MappingSet{}, true
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.overdue = m.lent > 0; !m.overdue {
+		m.letGoLocked()
+	}
+}
+
+// letGoLocked ends a revoked mapping's hold on the host's file.
+func (m *mapping) letGoLocked() {
 	if m.memory != nil && m.refs > 0 {
 		// A system call may still hold the Sentry's mapping, so that is covered over.
 		coverWithZeros(m.memory)
 	}
 	m.permit.Close()
+}
+
+// Lend implements memory.Lender. A GPU's driver keeps only the address of a doorbell. The
+// Sentry's mapping keeps the host from giving that page to another tenant meanwhile.
+func (m *mapping) Lend() (giveBack func(), ok bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.blank != nil {
+		return nil, false
+	}
+	m.lent++
+	return m.giveBack, true
+}
+
+func (m *mapping) giveBack() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.lent--; m.lent == 0 && m.overdue {
+		m.letGoLocked()
+	}
 }

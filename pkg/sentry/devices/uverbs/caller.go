@@ -6,17 +6,19 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/memory"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
-// caller implements rdmaproxy.Task, for a request on one file.
+// caller implements verbs.Task, for a request on one file.
 type caller struct {
-	task
+	memory.Task
+	t *kernel.Task
 	*origin
 }
 
-var _ rdmaproxy.AsyncEventsTask = (*caller)(nil)
+var _ verbs.Task = (*caller)(nil)
 
 func (t *caller) BorrowFD(fd int32, kind abi.FDKind) (int32, func(), error) {
 	file := t.t.GetFile(fd)
@@ -54,15 +56,8 @@ func (t *caller) hostFDOf(file *vfs.FileDescription, kind abi.FDKind) (int, erro
 	return 0, unix.EINVAL
 }
 
-func (t *caller) InstallEvents(hostFD int32, closed func()) (int32, func(), error) {
-	return t.install(&eventFD{hostFD: hostFD, closed: closed})
-}
-
-func (t *caller) InstallAsyncEvents(hostFD int32, closed func()) (int32, func(), error) {
-	return t.install(&eventFD{hostFD: hostFD, closed: closed, async: true})
-}
-
-func (t *caller) install(events *eventFD) (int32, func(), error) {
+func (t *caller) InstallEvents(hostFD int32, async bool, closed func()) (int32, func(), error) {
+	events := &eventFD{hostFD: hostFD, closed: closed, async: async}
 	file, err := events.open(t.t, *t.origin)
 	if err != nil {
 		return 0, nil, err

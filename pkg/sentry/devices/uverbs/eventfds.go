@@ -1,15 +1,13 @@
 package uverbs
 
 import (
-	"fmt"
 	"maps"
 	"sync"
 
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/eventfd"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 )
 
 // maxSignalled bounds the host fds that stand behind the sandbox's eventfds.
@@ -30,7 +28,7 @@ func (table *eventfdTable) hostFD(file *vfs.FileDescription, impl *eventfd.Event
 		maps.DeleteFunc(table.files, func(file *vfs.FileDescription, _ bool) bool { return file.ReadRefs() == 0 })
 	}
 	if len(table.files) == maxSignalled && !table.files[file] {
-		return 0, &pin.LimitError{Reason: rdmaproxy.ReasonEventFDs, Detail: fmt.Sprintf("the host already signals %d eventfds", maxSignalled)}
+		return 0, refusal.New(refusal.EventFDs, "needs more than the %d eventfds that the host may signal", maxSignalled)
 	}
 	if table.files == nil {
 		table.files = make(map[*vfs.FileDescription]bool)

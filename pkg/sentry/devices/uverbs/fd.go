@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/context"
@@ -17,6 +18,7 @@ import (
 	"gvisor.dev/gvisor/pkg/usermem"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/internal/hostfile"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/memory"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -35,6 +37,9 @@ type deviceFD struct {
 	mapMu    sync.RWMutex
 	revoked  bool
 	mappings hostfile.Set[*mapping]
+
+	// revocation is set once a revoke has begun, and closed at its end.
+	revocation atomic.Pointer[chan struct{}]
 
 	// These carry file's and files' through a checkpoint.
 	tombstones map[uint64]uint64
@@ -55,7 +60,7 @@ var callers = sync.Pool{New: func() any { return new(caller) }}
 
 func (fd *deviceFD) callerFor(t *kernel.Task) *caller {
 	c := callers.Get().(*caller)
-	*c = caller{task{t}, &fd.origin}
+	*c = caller{memory.Of(t), t, &fd.origin}
 	return c
 }
 

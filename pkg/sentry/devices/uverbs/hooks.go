@@ -2,44 +2,6 @@
 
 package uverbs
 
-import (
-	"gvisor.dev/gvisor/pkg/context"
-	"gvisor.dev/gvisor/pkg/errors/linuxerr"
-	"gvisor.dev/gvisor/pkg/sentry/fsimpl/erofs"
-	"gvisor.dev/gvisor/pkg/sentry/memmap"
-	"gvisor.dev/gvisor/pkg/sentry/mm"
-	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
-
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
-)
-
-var (
-	forEachMapped = (*mm.MemoryManager).ForEachMappedRange
-	isHuge        = (*pgalloc.MemoryFile).IsHuge
-	releasing     = (*pgalloc.MemoryFile).Releasing
-	isImage       = erofs.IsImage
-)
+import "gvisor.dev/gvisor/pkg/sentry/mm"
 
 var _ mm.DriverFile = (*mapping)(nil)
-
-func withCommitGate(ctx context.Context, allow func(pin.Copy) bool) context.Context {
-	return memmap.WithCommitGate(ctx, func(c memmap.Commit) error {
-		if allow(pin.Copy{Covers: c.Covers, Commits: c.Length + absentSource(c.Source, c.SourceRange), Holds: c.Held}) {
-			return nil
-		}
-		return linuxerr.ENOMEM
-	})
-}
-
-// InstallHooks turns on what programs that pin memory expect of Linux's memory
-// manager. Call it before the kernel starts.
-func InstallHooks() {
-	if memmap.Ext == nil {
-		memmap.Ext = unmetered{}
-	}
-}
-
-// unmetered serves a Sentry that has set no memmap.Ext of its own.
-type unmetered struct{}
-
-func (unmetered) AdmitForkCopy(context.Context, uint64) (func(), error) { return func() {}, nil }

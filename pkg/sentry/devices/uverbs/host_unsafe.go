@@ -4,18 +4,16 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/log"
-	"gvisor.dev/gvisor/pkg/safecopy"
 	"gvisor.dev/gvisor/pkg/safemem"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
 // Host is an open uverbs file that can also be mapped.
 type Host interface {
-	rdmaproxy.Host
+	verbs.Host
 	// Backing returns the host fd and the offset to mmap for a range of the device.
 	Backing(offset, length uint64) (fd int, fileOffset uint64, err error)
 }
@@ -23,7 +21,7 @@ type Host interface {
 // HostFD is a Host that is a file of the host's kernel.
 type HostFD int
 
-// Ioctl implements rdmaproxy.Host.Ioctl.
+// Ioctl implements verbs.Host.Ioctl.
 func (fd HostFD) Ioctl(request []byte, doorbell bool) error {
 	var errno unix.Errno
 	if doorbell {
@@ -37,7 +35,7 @@ func (fd HostFD) Ioctl(request []byte, doorbell bool) error {
 	return nil
 }
 
-// Close implements rdmaproxy.Host.Close.
+// Close implements verbs.Host.Close.
 func (fd HostFD) Close() { _ = unix.Close(int(fd)) }
 
 // Backing implements Host.Backing.
@@ -55,22 +53,4 @@ func coverWithZeros(memory []byte) {
 	if _, err := unix.MmapPtr(-1, 0, unsafe.Pointer(&memory[0]), uintptr(len(memory)), unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {
 		log.Warningf("rdmaproxy: covering a revoked device mapping: %v", err)
 	}
-}
-
-// populate faults in a range of the Sentry's address space.
-func populate(addr, length uintptr, writable bool) error {
-	advice := unix.MADV_POPULATE_READ
-	if writable {
-		advice = unix.MADV_POPULATE_WRITE
-	}
-	if _, _, errno := unix.Syscall(unix.SYS_MADVISE, addr, length, uintptr(advice)); errno == 0 {
-		return nil
-	}
-	// Linux has that advice only since 5.14.
-	for at := addr; at < addr+length; at += uintptr(hostarch.PageSize) {
-		if _, err := safecopy.LoadUint32(unsafe.Add(nil, at)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -62,7 +62,8 @@ func (table *inodeKeyTable) borrow(t *kernel.Task, file *vfs.FileDescription) (i
 	return int32(key.hostFD), func() {
 		if table.leave(id) {
 			_ = unix.Close(key.hostFD)
-			key.dentry.DecRef(k.SupervisorContext())
+			// This takes a lock of the file system, which the tenant may hold up.
+			go key.dentry.DecRef(k.SupervisorContext())
 		}
 	}, nil
 }

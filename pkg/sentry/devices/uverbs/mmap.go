@@ -11,8 +11,9 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/memory"
 )
 
 // mapping is the memory of one mmap call. Each call gets its own, since gVisor
@@ -24,7 +25,7 @@ type mapping struct {
 	memmap.NoBufferedIOFallback
 
 	fd     *deviceFD
-	permit *rdmaproxy.Mapping
+	permit *verbs.Mapping
 	// source is the range of the device, and backing where the host has it.
 	source    memmap.MappableRange
 	backingFD int
@@ -45,7 +46,13 @@ type mapping struct {
 	// spent says that the host has been asked to map the range.
 	spent  bool   // guarded by mu
 	memory []byte // guarded by mu
+	// lent counts the GPU's holds on the pages, and overdue says that a revoke waits for
+	// them to end. Guarded by mu.
+	lent    int
+	overdue bool
 }
+
+var _ memory.Lender = (*mapping)(nil)
 
 // ConfigureMMap implements vfs.FileDescriptionImpl.ConfigureMMap.
 func (fd *deviceFD) ConfigureMMap(_ context.Context, opts *memmap.MMapOpts) error {
@@ -218,6 +225,10 @@ func (m *mapping) DataFD(fr memmap.FileRange) (int, error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.blank != nil {
+		// The number may be another file's by now.
+		return -1, unix.EFAULT
+	}
 	if err := m.checkUnspentLocked(); err != nil {
 		return -1, err
 	}

@@ -6,7 +6,6 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/pkg/state"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/internal/hostfile"
 )
 
@@ -22,8 +21,7 @@ type CtxRestore struct{}
 
 // Restore is what restored files belong to.
 type Restore struct {
-	Files   *Files
-	Sandbox *rdmaproxy.Sandbox
+	Files *Files
 	// Loaded is called when Files.Generation has been.
 	Loaded func()
 }
@@ -54,7 +52,7 @@ func (fd *deviceFD) StateLoad(ctx context.Context, s state.Source) {
 			panic("the checkpoint has RDMA device files, so it needs --rdmaproxy and a device in the spec")
 		}
 		var err error
-		if fd.file, err = restore.Sandbox.RestoreFile(fd.Device, fd.tombstones); err != nil {
+		if fd.file, err = restore.Files.Proxy.Restore(fd.Device, fd.tombstones); err != nil {
 			panic(err)
 		}
 		fd.files, fd.revoked = restore.Files, true

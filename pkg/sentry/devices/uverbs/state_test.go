@@ -14,9 +14,9 @@ func TestEachFieldIsSavedOrKnownToBeDropped(t *testing.T) {
 	device, event, m, id, b := new(deviceFD), new(eventFD), new(mapping), new(identity), new(blank)
 	assert.Empty(t, dropped(id, id.saved()))
 	assert.Equal(t, []string{"file"}, dropped(b, b.saved()))
-	assert.Equal(t, []string{"host", "mapMu", "revoked", "mappings"}, dropped(device, device.saved()))
+	assert.Equal(t, []string{"host", "mapMu", "revoked", "mappings", "revocation"}, dropped(device, device.saved()))
 	assert.Equal(t, []string{"origin", "hostFD", "closed", "mu", "users"}, dropped(event, event.saved()))
-	assert.Equal(t, []string{"fd", "permit", "backingFD", "backing", "prot", "spacesMu", "spaces", "mu", "spent", "memory"}, dropped(m, m.saved()))
+	assert.Equal(t, []string{"fd", "permit", "backingFD", "backing", "prot", "spacesMu", "spaces", "mu", "spent", "memory", "lent", "overdue"}, dropped(m, m.saved()))
 }
 
 // dropped names the fields of a struct that take space, and of which nothing is saved.

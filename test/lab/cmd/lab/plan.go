@@ -37,23 +37,23 @@ func (s testSet) narrow(pkg, run string) (string, bool) {
 
 // boot is a machine, and the tests that run on it.
 type boot struct {
-	kernel string
-	cards  []card.Kind
-	iommu  bool
-	tests  testSet
+	kernel           string
+	cards            []card.Kind
+	iommu, gpu, numa bool
+	tests            testSet
 }
 
 // plan returns the boots that together run every test.
 func plan(thorough bool) []boot {
 	everyCard := []card.Kind{card.ConnectXRoCE, card.ConnectXRoCE, card.ConnectXInfiniBand, card.EFA, card.EFA}
-	withoutCards := testSet{everyTest: everyTest, "cards": ""}
+	withoutCards := testSet{everyTest: everyTest, "cards": "", "gpu": ""}
 	onCards := testSet{
-		"cards": everyTest, "memory": "TestModel", "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
+		"cards": everyTest, "gpu": everyTest, "memory": "TestModel", "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
 		"rdma": "TestVerbsOnLinux TestVerbs TestTransfers TestOverreachIsRefused TestEverythingIsReleased",
 		"runtime": "TestRevokeAtAnyMoment TestCheckpointRevokes TestRevokeLooksLikeRemoval " +
 			"TestRulesConfineTenants TestPerftestUnderStrictRules TestBadRulesStopCreate",
 	}
-	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc"}
+	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc", "gpu": "TestTrialsEndAsUnderRunc"}
 	if thorough {
 		onCards["rdma"], onCards["cm"], behindIOMMU["cards"] = everyTest, everyTest, everyTest
 	}
@@ -61,17 +61,17 @@ func plan(thorough bool) []boot {
 	return []boot{
 		{kernel: "6.12", tests: withoutCards},
 		{kernel: "7.3", tests: withoutCards},
-		{kernel: "6.12", cards: everyCard, tests: onCards},
-		{kernel: "7.3", cards: everyCard, iommu: true, tests: behindIOMMU},
+		{kernel: "6.12", cards: everyCard, gpu: true, tests: onCards},
+		{kernel: "7.3", cards: everyCard, iommu: true, gpu: true, tests: behindIOMMU},
 		{kernel: lab.OldKernel, cards: everyCard[:1], tests: short},
 	}
 }
 
 // boots returns the machine that the flags describe, or else the plan.
 func (c *testCmd) boots() (boots []boot) {
-	if m := c.machine; len(m.cards) > 0 {
+	if m := c.machine; len(m.cards) > 0 || m.gpu || m.numa {
 		for kernel := range strings.SplitSeq(cmp.Or(m.kernel, lab.Kernels[0]), ",") {
-			boots = append(boots, boot{kernel: kernel, cards: m.cards, iommu: m.iommu})
+			boots = append(boots, boot{kernel: kernel, cards: m.cards, iommu: m.iommu, gpu: m.gpu, numa: m.numa})
 		}
 		return boots
 	}

@@ -89,7 +89,7 @@ func (*testCmd) Synopsis() string { return "run Go tests with the build tag \"la
 func (*testCmd) Usage() string {
 	return `lab test [flags] [PACKAGE...] [-args TEST-FLAG...]
 
-The tests use bin/runsc as it is, so run "make build" first. Without -card,
+The tests use bin/runsc as it is, so run "make build" first. Without -card, -gpu or -numa,
 each test runs on the machines that it is meant for.
 Example: lab test -kernel 6.12 -run Pingpong ./test/rdma
 
@@ -133,6 +133,7 @@ func (c *testCmd) Execute(ctx context.Context, f *flag.FlagSet, _ ...any) subcom
 		}
 		var tally suite.Tally
 		job.Kernel, job.Cards, job.IOMMU, job.Output = b.kernel, b.cards, b.iommu, io.MultiWriter(os.Stdout, &tally)
+		job.GPU, job.NUMA = b.gpu, b.numa
 		// The margin lets a test program report its own timeout, with stacks.
 		runCtx, cancel := context.WithTimeout(ctx, time.Duration(len(packages))*c.selection.timeout+5*time.Minute)
 		status, err := image.Run(runCtx, job)

@@ -23,7 +23,9 @@ type Witness interface {
 type window struct {
 	addr, offset uint64
 	ram          []byte
-	writable     bool
+	// fileSize tells the guest's RAM from the smaller memory of a GPU.
+	fileSize int64
+	writable bool
 }
 
 // Memory is what QEMU lets a function reach: all of the guest's RAM or, behind an
@@ -72,7 +74,7 @@ func (m *Memory) addWindow(addr, size uint64, file *os.File, offset uint64, writ
 		return
 	}
 	i, _ := m.search(addr)
-	m.windows = slices.Insert(m.windows, i, window{addr, offset, m.files[stat.Ino][offset:][:size], writable})
+	m.windows = slices.Insert(m.windows, i, window{addr, offset, m.files[stat.Ino][offset:][:size], stat.Size, writable})
 }
 
 func (m *Memory) removeWindows(addr, size uint64) {
@@ -99,8 +101,12 @@ func (m *Memory) unmapFiles() {
 }
 
 func (m *Memory) heldOffsets() (offsets []uint64) {
+	var ramSize int64
+	for _, file := range m.files {
+		ramSize = max(ramSize, int64(len(file)))
+	}
 	for addr := range m.held {
-		if w := m.windowAt(addr); w != nil {
+		if w := m.windowAt(addr); w != nil && w.fileSize == ramSize {
 			offsets = append(offsets, w.offset+addr-w.addr)
 		}
 	}

@@ -1,0 +1,79 @@
+package verbs
+
+import (
+	"math"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+)
+
+const (
+	// driverSlack follows a driver's buffers, and the attribute array for the sake of
+	// an inline one. Drivers copy whole structs, whatever length was declared.
+	driverSlack = 1024
+
+	// The host has no such fd or handle. Sending one makes it give Linux's answer to
+	// a bad one, in Linux's order among other errors.
+	noFD     = math.MaxInt32
+	noHandle = math.MaxUint32
+)
+
+// stage builds the host's request afresh from what was validated. No address or
+// fd of the sandbox is in it: each stays void unless it is translated.
+func (r *request) stage() {
+	verb, count, slack := r.verb, 0, 0
+	for i := range verb.Attrs {
+		if r.args[i].present {
+			count++
+			if verb.Attrs[i].ID == abi.AttrDriverIn {
+				slack = driverSlack
+			}
+		}
+	}
+	length := abi.IoctlHeaderSize + count*abi.WireAttrSize
+	r.message = r.alloc(length + slack)[:length]
+	header := abi.IoctlHeader{
+		Length: uint16(length), Object: verb.Object, Method: verb.Method, NumAttrs: uint16(count), DriverID: r.file.driverID,
+	}
+	header.Put(r.message)
+
+	at := abi.IoctlHeaderSize
+	for i := range verb.Attrs {
+		if r.args[i].present {
+			r.stageAttr(&verb.Attrs[i], &r.args[i], at)
+			at += abi.WireAttrSize
+		}
+	}
+	for _, at := range verb.Guarded {
+		switch at.Field.Kind {
+		case abi.Address, abi.NewHandle, abi.NewFD:
+			r.set(at, 0)
+		case abi.UsedFD:
+			r.set(at, noFD)
+		}
+	}
+}
+
+func (r *request) stageAttr(attr *abi.Attr, a *arg, at int) {
+	wire := abi.WireAttr{ID: attr.ID, Length: uint16(a.length), Flags: a.flags, Element: a.element}
+	if attr.Vital {
+		wire.Flags |= abi.FlagMandatory
+	}
+	switch {
+	case attr.Form != abi.Output && a.length <= abi.InlineSize:
+		a.host = r.message[at+abi.InlineOffset:][:len(a.input)]
+	case attr.ID == abi.AttrDriverIn || attr.ID == abi.AttrDriverOut:
+		a.host = r.alloc(a.length + driverSlack)[:a.length]
+		wire.Data = addressOf(a.host)
+	default:
+		a.host = r.alloc(a.length)
+		wire.Data = addressOf(a.host)
+	}
+	a.messageAt = at
+	wire.Put(r.message[at:])
+	if attr.ID == abi.AttrDriverIn && attr.Form != abi.Output && attr.Layout != nil {
+		// A newer host may give the other bytes a meaning.
+		attr.Layout.CopyMembers(a.host, a.input)
+	} else {
+		copy(a.host, a.input)
+	}
+}
