@@ -25,6 +25,6 @@ $(DEVICE_PLUGIN): test/k8s/deviceplugin/go.mod
 
 test-k8s: image $(KUBERNETES)/bin/kubelet $(DEVICE_PLUGIN) ## Take a bare node through deploy/, on a real kubelet in the lab
 	go test -c -trimpath -ldflags=-s -tags lab,k8s -o _build/k8s.test ./test/k8s
-	cd test/k8s && go run -trimpath ../lab/cmd/lab exec $(LAB_FLAGS) -systemd -card mlx5 -clients . \
+	cd test/k8s && go run -trimpath ../lab/cmd/lab exec $(LAB_FLAGS) -systemd -gpu -card mlx5 -card efa -clients . \
 		$(addprefix -copy ../../,_build/k8s.test _build/rdmaproxy-image.tar $(DEVICE_PLUGIN) $(addprefix $(KUBERNETES)/bin/,$(KUBERNETES_PROGRAMS))) \
 		-- /opt/lab/k8s.test -test.v -test.timeout=1h -test.run='$(RUN)'

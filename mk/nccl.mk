@@ -3,7 +3,7 @@ NCCL_VERSION := 2.32.3
 NCCL_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rdmaproxy-lab/nccl-$(NCCL_VERSION)
 NCCL := $(NCCL_DIR)/libnccl.so.2
 
-NCCL_LAB = $(LAB) exec -card mlx5 -card mlx5 -card mlx5-ib $(LAB_FLAGS) -clients test/cards -copy _build/nccl.test -copy $(NCCL)
+NCCL_LAB = $(LAB) exec -gpu -card mlx5 -card mlx5 -card mlx5-ib $(LAB_FLAGS) -clients test/cards -copy _build/nccl.test -copy $(NCCL)
 
 .PHONY: test-nccl bench-nccl _build/nccl.test
 

@@ -95,6 +95,10 @@ func (r *RDMA) AddContainer(args *api.Container, _ *struct{}) error {
 		// Opening it would trip the seccomp filter.
 		return errors.New("the sandbox started without rdma_cm, so a container cannot have it: annotate its first container as a pod's, and leave --rdmaproxy-cm on")
 	}
+	if args.HasGPU && !r.proxy.conf.HasGPU {
+		return errors.New("the container has a GPU, and the runtime lacks --nvproxy; restart the installer's pod on this node and read its log, " +
+			"or run `runsc rdma configure` with `-- --nvproxy`")
+	}
 	fds, err := r.proxy.receiveDirs(args.ID, args.Sent, args.Files)
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/subcommands"
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/sentry/devices/nvproxy"
 	"gvisor.dev/gvisor/runsc/cmd/util"
 	"gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/gvisorbinaries"
@@ -31,8 +32,8 @@ func (*doctorCommand) Usage() string {
 	return `Usage: runsc rdma doctor [--device NAME] [--json]
 
 Checks the host, then registers memory and moves bytes in a sandbox with the
-host's ibv_rc_pingpong. Each problem comes with a command that fixes it. The
-exit status is 1 if RDMA would work on no device, and 0 otherwise.
+host's ibv_rc_pingpong, or ibv_ud_pingpong on EFA. Each problem comes with a
+command that fixes it. The exit status is 1 if RDMA would work on no device.
 
 Flags before "rdma" apply to that sandbox.
 
@@ -58,7 +59,8 @@ func (c *doctorCommand) Execute(ctx context.Context, f *flag.FlagSet, args ...an
 	if err != nil {
 		return util.Errorf("finding runsc's own path: %v", err)
 	}
-	host := &doctor.Host{Root: "/", RequireDriver: requireDriver, Transfer: doctor.TransferWith(append([]string{self}, conf.ToFlags()...))}
+	runsc := doctor.Runsc(append([]string{self}, conf.ToFlags()...))
+	host := &doctor.Host{Root: "/", RequireDriver: requireDriver, GPU: gpuSupport(conf), Transfer: runsc.Transfer, Open: runsc.Open}
 	if host.SidecarDir, err = gvisorbinaries.Dir(); err != nil {
 		return util.Errorf("%v", err)
 	}
@@ -79,4 +81,15 @@ func (c *doctorCommand) Execute(ctx context.Context, f *flag.FlagSet, args ...an
 		*status = 1 << 8
 	}
 	return subcommands.ExitSuccess
+}
+
+func gpuSupport(conf *config.Config) doctor.GPU {
+	gpu := doctor.GPU{On: conf.NVProxy}
+	if conf.NVProxyDriverVersion == "" && !conf.NVProxyAllowUnsupportedDriver {
+		nvproxy.Init()
+		for _, version := range nvproxy.SupportedDrivers() {
+			gpu.Versions = append(gpu.Versions, version.String())
+		}
+	}
+	return gpu
 }

@@ -35,7 +35,7 @@ func TestNCCL(t *testing.T) {
 	for _, l := range []link{{roce, otherRoCE}, {infiniBand, infiniBand}} {
 		converse := func(t *testing.T, config rig.Config) []string {
 			// The cards' interfaces carry no TCP.
-			config.Binds, config.Env = []string{ncclLibrary}, []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_DEBUG=WARN"}
+			config.GPU, config.Binds, config.Env = true, []string{ncclLibrary}, []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_DEBUG=WARN"}
 			server, client := l.start(t, config)
 			chosen := l.converse(t, server, client, argv...)
 			assert.Empty(t, slices.Concat(proxyWarnings(server), proxyWarnings(client)))
@@ -60,7 +60,7 @@ func BenchmarkNCCL(b *testing.B) {
 	const pairs = 7
 	argv := []string{"nccl", ncclLibrary, transportOffset(b)}
 	start := func(config rig.Config) func(count int) float64 {
-		config.Binds, config.Env = []string{ncclLibrary}, []string{"NCCL_SOCKET_IFNAME=lo"}
+		config.GPU, config.Binds, config.Env = true, []string{ncclLibrary}, []string{"NCCL_SOCKET_IFNAME=lo"}
 		server, client := link{roce, otherRoCE}.start(b, config)
 		first, second := rig.Introduce(b, server.Exec(b, argv...), client.Exec(b, argv...))
 		_, _ = first.Answer(b), second.Answer(b)

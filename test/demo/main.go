@@ -44,6 +44,11 @@ func main() {
 	fmt.Printf("  between two runc containers  %8.1f MiB/s\n", median(rig.Runc))
 	fmt.Printf("  between two gVisor sandboxes %8.1f MiB/s\n", median(rig.Runsc))
 	fmt.Println("Single runs in the lab swing by 20%. \"make bench\" measures with confidence intervals.")
+
+	if rig.HasGPU() && !rig.SoftRoCE() {
+		fmt.Println("\nGPUDirect from a sandbox, with a stand-in driver and no GPU")
+		fmt.Print("  ", rig.Run(t, rig.Config{GPU: true}, "gpu_write"))
+	}
 }
 
 func setting() string {

@@ -22,8 +22,8 @@ const (
 	slack = 10 * mib
 )
 
-func withGPU(t *testing.T, config rig.Config) rig.Config {
-	config.Devices = append(rig.Nodes(t, rig.Device()), rig.GPUNodes...)
+func withGPU(config rig.Config) rig.Config {
+	config.GPU = true
 	config.MemoryLimit, config.Flags = 320*mib, append(config.Flags, "--nvproxy", "--rdmaproxy-pin-limit=64MiB")
 	return config
 }
@@ -38,6 +38,7 @@ type subject struct {
 
 func start(t *testing.T, config rig.Config) subject {
 	c := rig.Start(t, config, "trials")
+	c.Init.Expect(t, "^ready$")
 	c.PID(t)
 	s := subject{Container: c, client: rig.Talker{Process: c.Init}}
 	if config.Runtime == rig.Runsc {
@@ -90,7 +91,9 @@ func TestTrialsEndAsUnderRunc(t *testing.T) {
 		trials = append(trials, keeper+" pin", keeper+" system")
 	}
 	rig.Set(t, "/sys/module/standin/parameters/mappable_dmabufs", "Y")
-	config := withGPU(t, rig.Config{Runtime: rig.Runc, Binds: []string{hugetlbfs}})
+	config := withGPU(rig.Config{Runtime: rig.Runc, Binds: []string{hugetlbfs}})
+	// The object that keeps memory is a semaphore surface.
+	config.Flags = append(config.Flags, "--nvproxy-allowed-driver-capabilities=compute,utility,graphics")
 	runc, want := start(t, config), make(map[string][]string)
 	for _, trial := range trials {
 		want[trial] = runc.run(t, trial)
@@ -119,18 +122,18 @@ func TestTrialsEndAsUnderRunc(t *testing.T) {
 }
 
 func TestSandboxWithoutACardHasALedger(t *testing.T) {
-	config := withGPU(t, rig.Config{})
-	config.Devices = rig.GPUNodes
+	config := withGPU(rig.Config{})
+	config.Devices = []string{}
 	assert.Equal(t, []string{"0x51: 0 MiB", "end: 0 MiB"}, start(t, config).run(t, "take_much pin"))
 }
 
 func TestScatteredPinsLeaveTheSentryItsMappings(t *testing.T) {
 	rig.Set(t, "/proc/sys/vm/max_map_count", 8192)
-	assert.Equal(t, []string{"0: 1 MiB", "ibv_reg_mr ok: 1 MiB", "end: 0 MiB"}, start(t, withGPU(t, rig.Config{})).run(t, "scatter"))
+	assert.Equal(t, []string{"0: 1 MiB", "ibv_reg_mr ok: 1 MiB", "end: 0 MiB"}, start(t, withGPU(rig.Config{})).run(t, "scatter"))
 }
 
 func TestRevoke(t *testing.T) {
-	s, idle := start(t, withGPU(t, rig.Config{})), rig.Resources(t)
+	s, idle := start(t, withGPU(rig.Config{})), rig.Resources(t)
 	s.run(t, "dmabuf", func(result string) {
 		if strings.HasPrefix(result, "ibv_reg_mr") {
 			assert.Contains(t, s.Control(t, "rdma", "stats", "--json", s.ID), `"device_memory_bytes": 1048576`)
@@ -153,7 +156,7 @@ func TestRevoke(t *testing.T) {
 }
 
 func TestRestore(t *testing.T) {
-	s, image := start(t, withGPU(t, rig.Config{})), "--image-path="+rig.TempDir(t)
+	s, image := start(t, withGPU(rig.Config{})), "--image-path="+rig.TempDir(t)
 	require.Equal(t, "exported", s.client.Ask(t, "save"))
 	s.ledger.Exit(t)
 	s.Control(t, "checkpoint", image, s.ID)
@@ -177,4 +180,14 @@ func TestDoHasTheGPUBesideItsCard(t *testing.T) {
 	// Both are two bridges below one switch.
 	gpu, card := strings.Split(lines[1], "/"), strings.Split(lines[2], "/")
 	assert.True(t, len(gpu) == len(card) && len(gpu) > 6 && slices.Equal(gpu[:len(gpu)-2], card[:len(card)-2]), lines)
+}
+
+func TestDoctor(t *testing.T) {
+	const version = "/sys/module/standin/parameters/version"
+	for _, device := range []string{rig.Device(), "efa_0"} {
+		out := rig.Host(t, "runsc", "--nvproxy", "rdma", "doctor", "--device="+device)
+		assert.Regexp(t, `(?s)OK +nvproxy.*OK +dma-buf.*OK +ibgda.*OK +transfer +`+device, out)
+	}
+	rig.Set(t, version, "580.1.02")
+	assert.Regexp(t, `FAIL +nvproxy .*580.1.02`, rig.Host(t, "sh", "-c", "! runsc --nvproxy rdma doctor"))
 }

@@ -27,15 +27,19 @@ const (
 	// sharedResource is the lab's device, and brokenResource a node that is no RDMA device.
 	sharedResource = "rdma/hca"
 	brokenResource = "rdma/broken"
-	shares         = 8
+	efaResource    = "vpc.amazonaws.com/efa"
+	gpuResource    = "nvidia.com/gpu"
+	// namedGPUResource is a GPU that comes as a variable alone.
+	namedGPUResource = "nvidia.com/named-gpu"
+	shares           = 8
 
 	clusterDomain = "cluster.local"
 )
 
-// devicePlugin hands out whatever nodes it is told to.
+// devicePlugin hands out whatever it is told to.
 type devicePlugin struct {
 	plugin.UnimplementedDevicePluginServer
-	nodes []*plugin.DeviceSpec
+	allocation *plugin.ContainerAllocateResponse
 }
 
 func (*devicePlugin) GetDevicePluginOptions(context.Context, *plugin.Empty) (*plugin.DevicePluginOptions, error) {
@@ -57,7 +61,7 @@ func (*devicePlugin) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_Li
 func (p *devicePlugin) Allocate(_ context.Context, request *plugin.AllocateRequest) (*plugin.AllocateResponse, error) {
 	var response plugin.AllocateResponse
 	for range request.ContainerRequests {
-		response.ContainerResponses = append(response.ContainerResponses, &plugin.ContainerAllocateResponse{Devices: p.nodes})
+		response.ContainerResponses = append(response.ContainerResponses, p.allocation)
 	}
 	return &response, nil
 }
@@ -74,13 +78,28 @@ func (c *cluster) runSharedDevicePlugin(t *testing.T) {
 	c.spawn(t, "k8s-rdma-shared-dp --config-file="+config)
 }
 
+func nodeAs(inside, outside string) *plugin.ContainerAllocateResponse {
+	return &plugin.ContainerAllocateResponse{Devices: []*plugin.DeviceSpec{{ContainerPath: inside, HostPath: outside, Permissions: "rwm"}}}
+}
+
+// offerGPUs stands in for NVIDIA's device plugin, once with DEVICE_LIST_STRATEGY=cdi-cri and once
+// with its default.
+func (c *cluster) offerGPUs(t *testing.T) {
+	const kind, uuid = "k8s.device-plugin.nvidia.com/gpu", "GPU-6d1c5f0e-0000-0000-0000-000000000000"
+	node.WriteJSON(t, "/var/run/cdi/k8s.device-plugin.nvidia.com-gpu.json", object{
+		"cdiVersion": "0.5.0", "kind": kind,
+		"devices": []object{{"name": uuid, "containerEdits": object{"deviceNodes": []object{{"path": "/dev/nvidia0"}}}}},
+		"containerEdits": object{
+			"env": []string{"NVIDIA_VISIBLE_DEVICES=void"}, "deviceNodes": []object{{"path": "/dev/nvidiactl"}, {"path": "/dev/nvidia-uvm"}},
+		},
+	})
+	c.offer(t, gpuResource, &plugin.ContainerAllocateResponse{CDIDevices: []*plugin.CDIDevice{{Name: kind + "=" + uuid}}})
+	c.offer(t, namedGPUResource, &plugin.ContainerAllocateResponse{Envs: map[string]string{"NVIDIA_VISIBLE_DEVICES": uuid}})
+}
+
 // offer serves a devicePlugin.
-// nodes maps paths in containers to the host's.
-func (c *cluster) offer(t *testing.T, resource string, nodes map[string]string) {
-	p := new(devicePlugin)
-	for inside, outside := range nodes {
-		p.nodes = append(p.nodes, &plugin.DeviceSpec{ContainerPath: inside, HostPath: outside, Permissions: "rwm"})
-	}
+func (c *cluster) offer(t *testing.T, resource string, allocation *plugin.ContainerAllocateResponse) {
+	p := &devicePlugin{allocation: allocation}
 	conn, err := grpc.NewClient("unix://"+plugin.KubeletSocket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(t, err)
 	defer conn.Close()

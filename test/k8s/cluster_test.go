@@ -50,7 +50,7 @@ func (c *cluster) spawn(t *testing.T, command string) {
 
 // startCluster turns off the background work that it can, as the CPUs are emulated.
 func startCluster(t *testing.T) *cluster {
-	node.StartBare(t, node.WriteImage(t, "pin", "huge_pages"), filepath.Join(lab.PayloadDir, "rdmaproxy-image.tar"))
+	node.StartBare(t, node.WriteImage(t, "pin", "huge_pages", "gpu_write"), filepath.Join(lab.PayloadDir, "rdmaproxy-image.tar"))
 	dir := rig.TempDir(t)
 	key, cert, tokens := filepath.Join(dir, "key.pem"), filepath.Join(dir, "cert.pem"), filepath.Join(dir, "tokens")
 	c := &cluster{kubeconfig: filepath.Join(dir, "kubeconfig"), token: rand.Text()}

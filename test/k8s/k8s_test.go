@@ -20,9 +20,12 @@ func TestKubernetes(t *testing.T) {
 	require.NoError(t, os.WriteFile("/proc/sys/vm/nr_hugepages", []byte("8"), 0o644))
 	c := startCluster(t)
 	c.serveDNS(t)
-	c.offer(t, brokenResource, map[string]string{"/dev/infiniband/uverbs31": "/dev/null"})
+	c.offer(t, brokenResource, nodeAs("/dev/infiniband/uverbs31", "/dev/null"))
+	efa := rig.Nodes(t, "efa_0")[0]
+	c.offer(t, efaResource, nodeAs(efa, efa))
+	c.offerGPUs(t)
 	c.runSharedDevicePlugin(t)
-	c.awaitResources(t, sharedResource, brokenResource)
+	c.awaitResources(t, sharedResource, brokenResource, efaResource, gpuResource, namedGPUResource)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(c.kubectl(t, "describe", "pods", "--all-namespaces"), rig.Host(t, "tail", "/var/log/containerd.log"))
@@ -34,7 +37,8 @@ func TestKubernetes(t *testing.T) {
 	c.kubectl(t, "apply", "--validate=false", "-k", node.Deploy)
 	c.awaitInstaller(t, "install")
 	require.Equal(t, "true", c.labels(t)["gvisor-rdma"])
-	c.kubectl(t, "apply", "--validate=false", "-f", filepath.Join(node.Deploy, "examples/write-bw.yaml"), "-f", "testdata/pods.yaml")
+	c.kubectl(t, "apply", "--validate=false", "-f", filepath.Join(node.Deploy, "examples/write-bw.yaml"), "-f", "testdata/pods.yaml",
+		"-f", filepath.Join(node.Deploy, "examples/efa.yaml"), "-f", gpuExample(t))
 
 	t.Run("the example pods run ib_write_bw", func(t *testing.T) {
 		before := rig.SentPackets(t, rig.Device())
@@ -49,6 +53,20 @@ func TestKubernetes(t *testing.T) {
 		require.NotNil(t, result, log)
 		t.Logf("%s MiB/s", result[1])
 		assert.GreaterOrEqual(t, rig.SentPackets(t, rig.Device())-before, uint64(1000*65536/4096))
+	})
+
+	c.schedule(t, "gpudirect", "named-gpu", "efa")
+	t.Run("the example pod has its GPU", func(t *testing.T) {
+		c.awaitEnd(t, "gpudirect")
+		assert.Contains(t, c.kubectl(t, "logs", "gpudirect"), "into the GPU's memory by RDMA, and checked")
+	})
+	t.Run("a GPU that is only named is refused", func(t *testing.T) {
+		assert.Equal(t, "Failed", c.awaitEnd(t, "named-gpu").Phase)
+		assert.Contains(t, c.kubectl(t, "describe", "pod", "named-gpu"), "DEVICE_LIST_STRATEGY=cdi-cri")
+	})
+	t.Run("the example pod runs on EFA", func(t *testing.T) {
+		assert.Equal(t, "Succeeded", c.awaitEnd(t, "efa").Phase)
+		assert.Regexp(t, `(?m)^ 4096 +1000 `, c.kubectl(t, "logs", "efa"))
 	})
 
 	c.schedule(t, "greedy", "broken", "hugepages", "shm")
@@ -90,4 +108,14 @@ volume: written
 		assert.NotContains(t, node.MergedConfig(t, "/etc/containerd/config.toml"), "runsc")
 		assert.NoDirExists(t, "/opt/rdmaproxy")
 	})
+}
+
+// gpuExample is the example with another program, since CUDA cannot run on the stand-in.
+func gpuExample(t *testing.T) string {
+	text, err := os.ReadFile(filepath.Join(node.Deploy, "examples/gpu.yaml"))
+	require.NoError(t, err)
+	path := filepath.Join(rig.TempDir(t), "gpu.yaml")
+	program := "RDMA_TEST_DEVICE=" + rig.Device() + " RDMA_TEST_GID=" + rig.GID() + " gpu_write"
+	require.NoError(t, os.WriteFile(path, regexp.MustCompile(`(?s)run='.*127.0.0.1`).ReplaceAll(text, []byte(program)), 0o644))
+	return path
 }

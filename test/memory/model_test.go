@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -33,6 +34,18 @@ const (
 	// of the proxy's guards. A touch may commit a huge page at either end.
 	spare = 16*mib + 2*hugePage
 )
+
+// holders are the commands that make the host hold memory. The first is drawn most often.
+var holders = []string{"register", "gpu_pin", "gpu_system", "gpu_managed"}
+
+func (c command) isForGPU() bool { return strings.HasPrefix(c.name, "gpu_") }
+
+func (c command) undone() command {
+	if c.isForGPU() {
+		return c.as("gpu_release")
+	}
+	return c.as("deregister")
+}
 
 type modelBuffer struct {
 	kind
@@ -59,7 +72,7 @@ type model struct {
 	asked    []command
 }
 
-// The card is the witness of what the host has pinned.
+// The card and the GPU's driver are the witnesses of what the host holds.
 func TestModel(t *testing.T) {
 	rig.LabOnly(t)
 	if rig.SoftRoCE() {
@@ -68,6 +81,8 @@ func TestModel(t *testing.T) {
 	cacheSentry(t)
 	config := volumes(t, rig.Config{MemoryLimit: modelLimit}, modelBuffers*largestBuffer+modelLimit*2)
 	config = withImage(t, config, largestBuffer)
+	require.True(t, rig.HasGPU(), "the model needs the lab's -gpu")
+	config.GPU = true
 	for i, platform := range rig.Platforms() {
 		t.Run(platform, func(t *testing.T) {
 			config.Platform = platform
@@ -113,13 +128,14 @@ func (m *model) run() {
 	}
 	assert.NotZero(t, m.outcomes["register ok"])
 	assert.NotZero(t, m.outcomes["register ENOMEM"])
+	assert.NotZero(t, m.outcomes["gpu_pass ok"])
 
 	m.do(command{name: "reap"})
 	for _, b := range m.buffers {
 		m.do(b.whole.as("unmap"))
 	}
 	for _, c := range m.live {
-		m.do(c.as("deregister"))
+		m.do(c.undone())
 	}
 	assert.Equal(t, m.baseCharge, m.charged())
 	rig.Eventually(t, func() error {
@@ -161,8 +177,12 @@ func (m *model) step() {
 		whole := command{name: "map", kind: k.name, slot: slot, length: (1 + m.random.IntN(largestBuffer/hugePage)) * hugePage, readOnly: k.readOnly}
 		m.buffers[slot] = modelBuffer{k, whole}
 		m.take(whole)
-	case choice < 20:
+	case choice < 16:
 		m.take(m.registration(b))
+	case choice < 22 && slices.ContainsFunc(m.live, command.isForGPU):
+		c := m.live[slices.IndexFunc(m.live, command.isForGPU)].as("gpu_pass")
+		c.slot = slot
+		m.take(c)
 	case choice < 32:
 		m.take(m.concurrent(b)...)
 	case choice < 56 && len(m.live) > 0:
@@ -195,7 +215,7 @@ func (m *model) someRange(b modelBuffer) command {
 }
 
 func (m *model) registration(b modelBuffer) command {
-	c := m.someRange(b).as("register")
+	c := m.someRange(b).as(holders[max(0, m.random.IntN(2*len(holders))-len(holders))])
 	m.regions++
 	c.region, c.readOnly = m.regions%10000, c.readOnly || m.random.IntN(4) == 0
 	return c
@@ -205,7 +225,7 @@ func (m *model) deregistration() command {
 	i := m.random.IntN(len(m.live))
 	c := m.live[i]
 	m.live = slices.Delete(m.live, i, i+1)
-	return c.as("deregister")
+	return c.undone()
 }
 
 // concurrent returns steps for several threads, some of them on one buffer.
@@ -262,8 +282,9 @@ func (m *model) take(commands ...command) {
 		if c.name == "discard" && c.kind == "hugetlbfs" && c.offset%hugePage != 0 {
 			require.Equal(t, "EINVAL", answers[i])
 		} else if answers[i] != "ok" {
-			require.Contains(t, []string{"register ENOMEM", "fork ENOMEM"}, c.name+" "+answers[i])
-		} else if c.name == "register" {
+			require.Equal(t, "ENOMEM", answers[i], c)
+			require.Contains(t, append(holders, "fork"), c.name)
+		} else if slices.Contains(holders, c.name) {
 			m.live = append(m.live, c)
 		} else if c.name == "fork" || c.name == "reap" {
 			m.forked = c.name == "fork"
@@ -281,5 +302,7 @@ func (m *model) take(commands ...command) {
 		})
 	}
 	held := rig.CountHeldPages(t, rig.Device()) - m.basePages
-	require.GreaterOrEqual(t, m.lastCharge-m.baseCharge, held*page, "the card holds more than is charged")
+	own := rig.GPUHeld(t, "system_bytes") + rig.GPUHeld(t, "managed_bytes")
+	require.GreaterOrEqual(t, m.lastCharge-m.baseCharge, held*page+own, "the card holds more than is charged")
+	require.GreaterOrEqual(t, m.lastCharge-m.baseCharge, rig.GPUHeld(t, "host_bytes"), "the GPU's driver holds more than is charged")
 }

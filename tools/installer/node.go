@@ -40,6 +40,11 @@ func (n node) setUp(ctx context.Context, flags []string) error {
 		return err
 	}
 	runsc := filepath.Join(release, "runsc")
+	flags, verdict, err := n.withGPUs(ctx, runsc, flags)
+	if err != nil {
+		return err
+	}
+	fmt.Println(verdict)
 	if err := n.configure(ctx, runsc, append([]string{"--replace-flags", "--"}, flags...)...); err != nil {
 		return err
 	}

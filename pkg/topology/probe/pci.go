@@ -40,11 +40,26 @@ func (s sysfs) pciTopology(devices []topology.Device) *rdma.Snapshot {
 		// gVisor takes only PCI functions under /sys/devices/pci*: neither
 		// sub-functions, nor the buses of Hyper-V and VMD.
 		log.Infof("rdmaproxy: showing a reduced PCI topology: %v", err)
-		return s.reducedTopology(append(parents, s.gpus()...))
+		return s.reducedTopology(slices.Concat(parents, s.firstFunctions(parents), s.gpus()))
 	}
 	// The devices themselves are shown from the Description.
 	snapshot.Devices = nil
 	return snapshot
+}
+
+// firstFunctions returns what NCCL reads in the place of a second port or of a virtual function:
+// function 0 of the same slot, and of slot 0.
+func (s sysfs) firstFunctions(parents []string) (dirs []string) {
+	for _, parent := range parents {
+		chain := pciChain(parent)
+		own := chain[len(chain)-1]
+		for _, end := range []string{"0", "00.0"} {
+			if dir := s.resolve(s.path(own[:len(own)-len(end)] + end)); dir != "" {
+				dirs = append(dirs, dir)
+			}
+		}
+	}
+	return dirs
 }
 
 // gpus returns the directories of the host's display controllers and NVSwitches.

@@ -204,3 +204,11 @@ func TestSubFunction(t *testing.T) {
 	assert.Equal(t, "2-3\n", sys.read("class/infiniband/mlx5_8/device/../local_cpulist"))
 	assert.Contains(t, sys.list("bus/pci/devices"), gpuAddress(6))
 }
+
+func TestAVirtualFunctionComesWithItsFirst(t *testing.T) {
+	host := eightByEight(t, "devices/LNXSYSTM:00/VMBUS:01")
+	bridge := path.Dir(host.resolve(host.path("bus/pci/devices/" + nicAddress(0))))
+	host.nic(host.function(bridge, "0000:14:03.2", "0x020700", "0x15b3", "mlx5_core", 0))
+	host.function(bridge, "0000:14:03.0", "0x020700", "0x15b3", "mlx5_core", 0)
+	assert.Subset(t, mountSysfs(t, host.give(8), 4).list("bus/pci/devices"), []string{"0000:14:00.0", "0000:14:03.0", "0000:14:03.2"})
+}

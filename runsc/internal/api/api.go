@@ -16,8 +16,7 @@ import (
 const (
 	// SetCgroups takes Cgroups. It comes before the first AddContainer.
 	SetCgroups = "RDMA.SetCgroups"
-	// GetTerms returns nodebudget.Terms. A sandbox that lacks it is of the first
-	// release, which knows no node, no rules and no WatchDevices.
+	// GetTerms returns nodebudget.Terms.
 	GetTerms = "RDMA.GetTerms"
 	// JoinNode takes a Node. It follows SetCgroups.
 	JoinNode = "RDMA.JoinNode"
@@ -74,6 +73,9 @@ type Container struct {
 	Nodes []specs.LinuxDevice
 	// Refused holds the nodes that the container has but may not open.
 	Refused []topology.CharDev
+
+	// HasGPU says that its spec asks for one.
+	HasGPU bool
 
 	// MemoryLimit is 0 if the container has none of its own.
 	MemoryLimit uint64

@@ -60,11 +60,13 @@ type Host struct {
 	// RequireDriver says why the proxy does not support a driver.
 	RequireDriver func(topology.DriverID) error
 
+	GPU GPU
+
 	// SidecarDir is where runsc looks for its other binaries.
 	SidecarDir string
 
-	// Transfer moves bytes through a port, in a sandbox.
-	Transfer func(context.Context, Path) error
+	// Transfer moves bytes through a port, in a sandbox. Open only opens the device there.
+	Transfer, Open func(context.Context, Path) error
 }
 
 // Examine checks the host. Unless only is empty, it looks at that device alone.

@@ -20,7 +20,8 @@ func (h *Host) checkSystem() []Finding {
 	return slices.Concat(
 		[]Finding{h.checkKernel(), h.checkPrivilege()},
 		h.checkSidecars(),
-		[]Finding{h.checkMemlock(), h.checkCgroups(), h.checkHugePages(), h.checkMapCount(), h.checkDMABuf()},
+		[]Finding{h.checkMemlock(), h.checkCgroups(), h.checkHugePages(), h.checkMapCount()},
+		h.checkGPU(),
 	)
 }
 
@@ -137,17 +138,4 @@ func (h *Host) checkMapCount() Finding {
 		}
 	}
 	return Finding{Check: "mappings", Status: OK, Message: "vm.max_map_count leaves room for scattered regions"}
-}
-
-func (h *Host) checkDMABuf() Finding {
-	switch driver := h.read("proc/driver/nvidia/version"); {
-	case driver == "":
-		return Finding{Check: "dma-buf", Status: OK, Message: "not needed: no NVIDIA driver is loaded"}
-	case strings.Contains(driver, "Open Kernel Module"):
-		return Finding{Check: "dma-buf", Status: OK, Message: "NVIDIA's open kernel modules can export GPU memory; run with --nvproxy"}
-	}
-	return Finding{
-		Check: "dma-buf", Status: Warn, Fix: "apt install nvidia-open && reboot",
-		Message: "GPUDirect needs NVIDIA's open kernel modules: the proprietary ones export no dma-buf, and nvidia-peermem cannot work in a sandbox",
-	}
 }

@@ -8,20 +8,22 @@ import (
 	"net/netip"
 	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
 const (
 	checkTransfer = "transfer"
 
-	pingpong = "ibv_rc_pingpong"
-
 	// transferSize is what each end registers. Together they pass the usual
 	// default of RLIMIT_MEMLOCK, 8 MiB.
 	transferSize = 6 << 20
+	// datagramSize fits any port's MTU.
+	datagramSize = 256
 
 	transferLimit = 2 * time.Minute
 )
@@ -38,55 +40,87 @@ done
 echo "$out"
 wait $server`
 
+// pingpong returns the program that suits a device, and the size of its messages. EFA has no
+// reliable connections, and iWARP sets one up only through rdma_cm.
+func pingpong(dev *topology.Device) (program string, size int) {
+	switch {
+	case dev.Protocol == "iw":
+		return "", 0
+	case dev.DriverID.String() == "efa":
+		return "ibv_ud_pingpong", datagramSize
+	}
+	return "ibv_rc_pingpong", transferSize
+}
+
 func (h *Host) checkTransfer(ctx context.Context, path Path) Finding {
 	f := Finding{Check: checkTransfer, Status: Warn, Device: path.Device.Name}
-	// The program sets up a reliable connection without rdma_cm.
-	if path.Device.Protocol == "iw" || path.Device.DriverID.String() == "efa" {
-		f.Message = "not tried: " + pingpong + " cannot run on this kind of device"
-		f.Fix = "runsc --rdmaproxy do ibv_devinfo -d " + path.Device.Name + "  # then try your own program"
-		return f
+	program, size := pingpong(path.Device)
+	err := errors.ErrUnsupported
+	if program != "" {
+		err = h.Transfer(ctx, path)
 	}
-	switch err := h.Transfer(ctx, path); {
+	const opened = "a sandbox opened the device, but moved no bytes: "
+	switch {
 	case err == nil:
-		f.Status = OK
-		f.Message = fmt.Sprintf("a sandbox registered %d MiB and moved checked bytes through port %d", 2*transferSize>>20, path.Port)
+		f.Status, f.Message = OK, fmt.Sprintf("a sandbox registered memory and moved checked messages of %v through port %d", pin.Size(size), path.Port)
+		return f
+	case program == "":
+		f.Message, f.Fix = opened+"iWARP connects only through rdma_cm", "runsc --rdmaproxy do ibv_devinfo -d "+path.Device.Name+"  # then try rping"
 	case errors.Is(err, exec.ErrNotFound):
-		f.Message, f.Fix = "not tried: "+pingpong+" is not installed", "apt install ibverbs-utils  # or: dnf install libibverbs-utils"
+		f.Message, f.Fix = opened+program+" is not installed", "apt install ibverbs-utils  # or: dnf install libibverbs-utils"
 	default:
-		f.Status, f.Message = Fail, pingpong+" failed in a sandbox: "+err.Error()
-		f.Fix = "runsc --debug-log=/tmp/runsc/ rdma doctor; grep -r rdmaproxy: /tmp/runsc  # for the proxy's reason"
+		return failedInSandbox(f, program, err)
+	}
+	if err := h.Open(ctx, path); err != nil {
+		return failedInSandbox(f, "opening the device", err)
 	}
 	return f
 }
 
-// TransferWith returns a Host.Transfer that runs the host's ibv_rc_pingpong under
-// `runsc do`. runsc is the program and its global flags.
-func TransferWith(runsc []string) func(context.Context, Path) error {
-	return func(ctx context.Context, path Path) error {
-		program, err := exec.LookPath(pingpong)
-		if err != nil {
-			return err
-		}
-		port, err := freePort()
-		if err != nil {
-			return err
-		}
-		ctx, cancel := context.WithTimeout(ctx, transferLimit)
-		defer cancel()
-		cmd := exec.CommandContext(ctx, runsc[0], slices.Concat(runsc[1:], []string{
-			"--rdmaproxy", "--network=host", "do", "/bin/sh", "-c", transferScript, "sh", program, "--chk", "--iters=2",
-			"--ib-dev=" + path.Device.Name, "--ib-port=" + strconv.Itoa(int(path.Port)), "--gid-idx=" + strconv.Itoa(path.GID),
-			"--size=" + strconv.Itoa(transferSize), "--port=" + strconv.Itoa(port),
-		})...)
-		// Let runsc remove its sandbox.
-		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-		cmd.WaitDelay = 10 * time.Second
-		out, err := cmd.CombinedOutput()
-		return judge(string(out), err)
-	}
+func failedInSandbox(f Finding, what string, err error) Finding {
+	f.Status, f.Message = Fail, what+" failed in a sandbox: "+err.Error()
+	f.Fix = "runsc --debug-log=/tmp/runsc/ rdma doctor; grep -r rdmaproxy: /tmp/runsc  # for the proxy's reason"
+	return f
 }
 
-// judge reads ibv_rc_pingpong's output, since its exit status ignores bad data.
+// Runsc is the program and its global flags. It runs the host's own programs under `runsc do`.
+type Runsc []string
+
+func (r Runsc) shell(ctx context.Context, script string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, transferLimit)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, r[0], slices.Concat(r[1:], []string{"--rdmaproxy", "--network=host", "do", "/bin/sh", "-c", script, "sh"}, args)...)
+	// Let runsc remove its sandbox.
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = 10 * time.Second
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+// Open serves as Host.Open.
+func (r Runsc) Open(ctx context.Context, path Path) error {
+	if out, err := r.shell(ctx, `exec 3<>"$1"`, path.Device.Uverbs.Path()); err != nil {
+		return judge(out, err)
+	}
+	return nil
+}
+
+// Transfer serves as Host.Transfer.
+func (r Runsc) Transfer(ctx context.Context, path Path) error {
+	name, size := pingpong(path.Device)
+	program, err := exec.LookPath(name)
+	if err != nil {
+		return err
+	}
+	port, err := freePort()
+	if err != nil {
+		return err
+	}
+	return judge(r.shell(ctx, transferScript, program, "--chk", "--iters=2", "--ib-dev="+path.Device.Name, fmt.Sprint("--ib-port=", path.Port),
+		fmt.Sprint("--gid-idx=", path.GID), fmt.Sprint("--size=", size), fmt.Sprint("--port=", port)))
+}
+
+// judge reads a pingpong program's output, since its exit status ignores bad data.
 func judge(output string, err error) error {
 	var complaints []string
 	for line := range strings.Lines(output) {

@@ -146,6 +146,10 @@ func (f *containerdFile) add(r Runtime, shimPath string) error {
 		// containerd 1.7 forgets its default runtime once the file names any.
 		settings = append(settings, setting{f.entry("runc", "runtime_type"), runcType})
 	}
+	if cdi := append(f.plugin(), "enable_cdi"); f.version < 3 && f.get(cdi...) == nil {
+		// GPUs come that way, and only containerd 2 has it on by default.
+		settings = append(settings, setting{cdi, true})
+	}
 	settings = append(settings, setting{key("runtime_type"), shimType}, setting{key("runtime_path"), r.Shim})
 	// Not all of dev.gvisor.*, with which a pod's author could choose the sandbox's cgroup.
 	for _, name := range []string{"pod_annotations", "container_annotations"} {

@@ -59,13 +59,6 @@ func Stats(s *sandbox.Sandbox, query api.StatsQuery) (*api.Stats, error) {
 }
 
 // Withdraw revokes, drains or resumes a sandbox's devices.
-func Withdraw(s *sandbox.Sandbox, args api.Withdrawal) (api.Withdrawn, error) {
-	var result api.Withdrawn
-	err := call(s, api.Withdraw, &args, &result)
-	if errors.Is(err, ErrNoProxy) {
-		if _, statsErr := Stats(s, api.StatsQuery{}); statsErr == nil {
-			err = errors.New("the sandbox is of a release that cannot give a device back; only its end frees that")
-		}
-	}
-	return result, err
+func Withdraw(s *sandbox.Sandbox, args api.Withdrawal) (result api.Withdrawn, err error) {
+	return result, call(s, api.Withdraw, &args, &result)
 }

@@ -22,20 +22,16 @@ import (
 // sendContainer announces a container, with its devices as the sandbox's network
 // namespace has them now. A pod's devices may arrive there, and be renamed, at
 // any time before.
-func sendContainer(conf config.Config, c *container.Container) error {
+func sendContainer(conf config.Config, c *container.Container, hasGPU bool) error {
 	nodes, err := sortNodes(conf, c.Spec)
 	if err != nil {
 		return err
 	}
-	args := api.Container{ID: c.ID, Name: specutils.ContainerName(c.Spec), Refused: nodes.refused, MemoryLimit: memoryLimit(c.Spec)}
+	args := api.Container{ID: c.ID, Name: specutils.ContainerName(c.Spec), Refused: nodes.refused, MemoryLimit: memoryLimit(c.Spec), HasGPU: hasGPU}
 	if args.PinLimit, err = config.ContainerPinLimit(c.Spec.Annotations, args.Name); err != nil {
 		return err
 	}
 	args.Annotations = config.OwnAnnotations(c.Spec.Annotations)
-	rules, err := config.ContainerRules(conf.Rules, args.Annotations, args.Name)
-	if err != nil {
-		return err
-	}
 	if len(nodes.proxied) == 0 {
 		// It has a budget all the same, for what a GPU pins.
 		return ignoreNoProxy(call(c.Sandbox, api.AddContainer, &args, nil))
@@ -70,15 +66,7 @@ func sendContainer(conf config.Config, c *container.Container) error {
 			return fmt.Errorf("handing over %d devices: %w", len(desc.Devices), err)
 		}
 	}
-	err = call(c.Sandbox, api.GetTerms, &struct{}{}, nil)
-	firstRelease := errors.Is(err, ErrNoProxy)
-	if err != nil && !firstRelease {
-		return err
-	}
-	if firstRelease && (rules.RulesPaths() || rules.Strict || rules.VerbRate != 0) {
-		return errors.New("the sandbox is of a release that has no rules for peers and verbs; start the pod anew")
-	}
-	if err := call(c.Sandbox, api.AddContainer, &args, nil); err != nil || firstRelease {
+	if err := call(c.Sandbox, api.AddContainer, &args, nil); err != nil {
 		return err
 	}
 	return watchDevices(c, desc.Devices)

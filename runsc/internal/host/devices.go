@@ -96,9 +96,20 @@ func checkPorts(conf config.Config, rules reach.Rules, spec *specs.Spec) error {
 	}))
 }
 
-// addHostDevices adds to spec each of the host's devices that a sandbox can have.
-func addHostDevices(conf config.Config, host *topology.Description, spec *specs.Spec) error {
-	var nodes []topology.CharDev
+// hostNodes returns those of the host's devices that a sandbox can have.
+func hostNodes(conf config.Config) ([]specs.LinuxDevice, error) {
+	host, err := probe.Host()
+	if err != nil {
+		return nil, err
+	}
+	host.Close()
+	return usableNodes(conf, host.Description)
+}
+
+func usableNodes(conf config.Config, host *topology.Description) (nodes []specs.LinuxDevice, err error) {
+	add := func(node topology.CharDev) {
+		nodes = append(nodes, specs.LinuxDevice{Path: node.Path(), Type: "c", Major: int64(node.Major), Minor: int64(node.Minor)})
+	}
 	var reasons []string
 	for i := range host.Devices {
 		dev := &host.Devices[i]
@@ -107,20 +118,14 @@ func addHostDevices(conf config.Config, host *topology.Description, spec *specs.
 		} else if err := checkDevice(conf, dev); err != nil {
 			reasons = append(reasons, err.Error())
 		} else {
-			nodes = append(nodes, dev.Uverbs)
+			add(dev.Uverbs)
 		}
 	}
 	if len(nodes) == 0 {
-		return fmt.Errorf("this host has no RDMA device for the sandbox: %s", strings.Join(append(reasons, "run `runsc rdma doctor`"), "; "))
+		return nil, fmt.Errorf("this host has no RDMA device for the sandbox: %s", strings.Join(append(reasons, "run `runsc rdma doctor`"), "; "))
 	}
 	if conf.CM && host.CM != nil {
-		nodes = append(nodes, *host.CM)
+		add(*host.CM)
 	}
-	if spec.Linux == nil {
-		spec.Linux = new(specs.Linux)
-	}
-	for _, node := range nodes {
-		spec.Linux.Devices = append(spec.Linux.Devices, specs.LinuxDevice{Path: node.Path(), Type: "c", Major: int64(node.Major), Minor: int64(node.Minor)})
-	}
-	return nil
+	return nodes, nil
 }

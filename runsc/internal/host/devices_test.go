@@ -51,7 +51,7 @@ func TestSortNodesRefuses(t *testing.T) {
 	require.ErrorContains(t, err, "twice")
 }
 
-func TestAddHostDevices(t *testing.T) {
+func TestUsableNodes(t *testing.T) {
 	const rxe, siw = 14, 18
 	host := &topology.Description{
 		CM: &topology.CharDev{Name: "rdma_cm", Major: 10, Minor: 121},
@@ -60,11 +60,11 @@ func TestAddHostDevices(t *testing.T) {
 			{Name: "rxe0", DriverID: rxe, Uverbs: topology.CharDev{Name: "uverbs1", Major: 231, Minor: 193}},
 		},
 	}
-	spec := new(specs.Spec)
-	require.NoError(t, addHostDevices(config.Config{CM: true, Devices: config.Allowlist{"*"}}, host, spec))
-	require.Equal(t, specWith(node("uverbs1", 231, 193), node("rdma_cm", 10, 121)), spec)
+	nodes, err := usableNodes(config.Config{CM: true, Devices: config.Allowlist{"*"}}, host)
+	require.NoError(t, err)
+	require.Equal(t, []specs.LinuxDevice{node("uverbs1", 231, 193), node("rdma_cm", 10, 121)}, nodes)
 
-	err := addHostDevices(config.Config{Devices: config.Allowlist{"siw0"}}, host, new(specs.Spec))
+	_, err = usableNodes(config.Config{Devices: config.Allowlist{"siw0"}}, host)
 	require.ErrorContains(t, err, "siw0 (/dev/infiniband/uverbs0): driver siw is not supported: it reads and writes by")
 	require.ErrorContains(t, err, "rxe0 (/dev/infiniband/uverbs1) is not allowed")
 }

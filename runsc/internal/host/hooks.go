@@ -3,8 +3,10 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runsc "gvisor.dev/gvisor/runsc/config"
@@ -43,7 +45,7 @@ func (extension) BeforeCreate(runscConf *runsc.Config, spec *specs.Spec) error {
 	if err != nil {
 		return err
 	}
-	return checkPorts(conf, rules, spec)
+	return cmp.Or(checkGPUs(runscConf, spec), checkPorts(conf, rules, spec))
 }
 
 func (extension) BeforeStart(runscConf *runsc.Config, c *container.Container) error {
@@ -58,7 +60,7 @@ func (extension) BeforeStart(runscConf *runsc.Config, c *container.Container) er
 		err = RaiseCap(runscConf.RootDir, c)
 	}
 	if err == nil {
-		err = sendContainer(conf, c)
+		err = sendContainer(conf, c, specutils.GPUFunctionalityRequested(c.Spec, runscConf))
 	}
 	if errors.Is(err, errNoAnswer) {
 		return explainDeath(runscConf.LogFilename, c.Sandbox, err)
@@ -84,8 +86,8 @@ func (extension) AfterUpdate(conf *runsc.Config, c *container.Container) error {
 	return nil
 }
 
-// AdjustDoSpec gives `runsc --rdmaproxy do` the host's devices, and the network
-// that they are on.
+// AdjustDoSpec gives `runsc --rdmaproxy do` the host's cards, the network that they are
+// on and, with --nvproxy, its GPUs.
 func (extension) AdjustDoSpec(runscConf *runsc.Config, spec *specs.Spec) error {
 	if !runscConf.RDMAProxy {
 		return nil
@@ -94,13 +96,18 @@ func (extension) AdjustDoSpec(runscConf *runsc.Config, spec *specs.Spec) error {
 	if err != nil {
 		return err
 	}
-	host, err := probe.Host()
-	if err != nil {
-		return err
-	}
-	host.Close()
 	if !runscConf.IsFlagExplicitlySet("network") {
 		runscConf.Network = runsc.NetworkHost
 	}
-	return addHostDevices(conf, host.Description, spec)
+	var gpus []specs.LinuxDevice
+	if runscConf.NVProxy {
+		gpus = gpuNodes()
+	}
+	nodes, err := hostNodes(conf)
+	if err != nil && len(gpus) == 0 {
+		return err
+	}
+	spec.Linux = cmp.Or(spec.Linux, new(specs.Linux))
+	spec.Linux.Devices = slices.Concat(spec.Linux.Devices, nodes, gpus)
+	return nil
 }

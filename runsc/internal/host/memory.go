@@ -72,8 +72,7 @@ func sendCgroups(root string, c *container.Container) error {
 	}
 	entry := nodebudget.Entry{Sandbox: c.Sandbox.ID, Root: absolute(root), Cgroups: cgroups.Inodes}
 	if err := call(c.Sandbox, api.GetTerms, &struct{}{}, &entry.Terms); err != nil {
-		// An earlier release may have created the sandbox.
-		return ignoreNoProxy(err)
+		return err
 	}
 	entry.Cap = entry.Budget(limit)
 	err = joinNode(c.Sandbox, entry)

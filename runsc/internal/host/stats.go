@@ -54,7 +54,7 @@ func NodeStats(roots []string, query api.StatsQuery) *api.NodeStats {
 				stats.Pinned = uses[use].Pinned
 			}
 		case use < 0:
-			// It is of an earlier release, or runs without root.
+			// It runs without root.
 			node.Pinned += stats.Pinned
 		}
 		node.Sandboxes = append(node.Sandboxes, stats)

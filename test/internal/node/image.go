@@ -27,7 +27,7 @@ const Image = "localhost/perftest:latest"
 // own programs, the named C clients and their libraries. Unpacking is slow, so it
 // holds nothing else.
 func WriteImage(t *testing.T, clients ...string) string {
-	programs := []string{"/usr/bin/ib_write_bw", "/usr/bin/ibv_devices", "/usr/bin/rdma"}
+	programs := []string{"/usr/bin/ib_write_bw", "/usr/bin/ib_send_bw", "/usr/bin/ibv_devices", "/usr/bin/rdma"}
 	for _, name := range clients {
 		programs = append(programs, rig.Client(name))
 	}

@@ -229,8 +229,8 @@ func (c *Container) warnings() string {
 		log, crash = log[:at[0]], log[at[0]:min(len(log), at[0]+5000)]
 	}
 	lines := regexp.MustCompile(`(?m)^[WEF]\d{4} .*\n`).FindAllString(log, -1)
-	// Each exec logs these.
-	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, "cgroup mount for controller") })
+	// Each start or exec logs these.
+	lines = slices.DeleteFunc(lines, regexp.MustCompile(`cgroup mount for controller|SECCOMP WARNING|PERF: |allow-suid|unknown mount option| stack\.go:`).MatchString)
 	return lastLines(strings.Join(lines, ""), 30) + "\n" + crash
 }
 

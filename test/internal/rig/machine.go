@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"regexp"
@@ -18,6 +19,10 @@ func Set(t T, path string, value any) {
 	if chosen := regexp.MustCompile(`\[(.*)\]`).FindSubmatch(old); chosen != nil {
 		old = chosen[1]
 	}
+	// A module's text parameter would keep the line's end.
+	if trimmed := bytes.TrimSpace(old); len(trimmed) > 0 {
+		old = trimmed
+	}
 	check(t, os.WriteFile(path, fmt.Append(nil, value), 0))
 	t.Cleanup(func() { check(t, os.WriteFile(path, old, 0)) })
 }
@@ -32,14 +37,11 @@ func Mount(t T, fsType string) string {
 }
 
 // Hugetlbfs is Mount, with a pool of so many bytes of 2 MiB pages.
-func Hugetlbfs(t T, bytes int) string {
+func Hugetlbfs(t T, size int) string {
 	t.Helper()
-	Set(t, "/proc/sys/vm/nr_hugepages", bytes>>21)
+	Set(t, "/proc/sys/vm/nr_hugepages", size>>21)
 	return Mount(t, "hugetlbfs")
 }
-
-// GPUNodes are the device nodes of a machine with a GPU.
-var GPUNodes = []string{"/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia-uvm"}
 
 const gpuHeld = "/proc/driver/nvidia/held"
 

@@ -53,6 +53,8 @@ type Config struct {
 	Device string
 	// Devices are device nodes of the host. When nil, they are those of Device.
 	Devices []string
+	// GPU adds NVIDIA's nodes to them.
+	GPU bool
 	// Binds are paths of the host, mounted writable under the same names.
 	Binds []string
 	Env   []string
@@ -91,6 +93,9 @@ func (cfg *Config) spec(t T, bundle ocibundle.Bundle, argv []string) *specs.Spec
 	nodes := cfg.Devices
 	if nodes == nil {
 		nodes = Nodes(t, cfg.device())
+	}
+	if cfg.GPU {
+		nodes = slices.Concat(nodes, []string{"/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia-uvm"})
 	}
 	spec, err := bundle.NewSpec(&specs.Process{
 		Args: argv, Env: cfg.environ(), Cwd: "/tmp", User: cfg.User, Rlimits: cfg.Rlimits, Capabilities: ocibundle.Capabilities(caps...),

@@ -98,3 +98,18 @@ spec:
         limits:
           memory: 256Mi
           rdma/hca: 1
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: named-gpu
+spec:
+  runtimeClassName: gvisor-rdma
+  restartPolicy: Never
+  containers:
+    - name: named-gpu
+      image: localhost/perftest:latest
+      imagePullPolicy: Never
+      resources:
+        limits:
+          nvidia.com/named-gpu: 1

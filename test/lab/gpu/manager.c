@@ -4,7 +4,7 @@
 
 #define CONTROL_MINOR 255
 
-enum class {
+enum object_class {
 	CLASS_SYSTEM = 0x3e,
 	CLASS_VIDEO = 0x40,
 	CLASS_CLIENT = 0x41,
@@ -160,13 +160,26 @@ static enum status allocate_from_heap(char *p)
 	return U32(p, 8) == by_size ? add_new(U32(p, 0), U32(p, 4), &U32(p, 44), location ? SYSTEM : VIDEO, U64(p, 88)) : NOT_SUPPORTED;
 }
 
+// The controls by which a checkpoint tells GPUs apart. This one is device 0, subdevice 0.
+static enum status identify(u32 command, u64 address)
+{
+	const u32 get_id_info = 0x202, attach_ids = 0x215, get_uuid = 0x275;
+	static const struct { char text[256]; u32 length; } uuid = {"GPU-6d1c5f0e-0000-0000-0000-000000000000", 41};
+
+	if (command == get_uuid)
+		return copy_to_user(u64_to_user_ptr(address + 8), &uuid, sizeof(uuid)) ? BAD_ADDRESS : OK;
+	if (command == get_id_info)
+		return clear_user(u64_to_user_ptr(address + 4), 12) ? BAD_ADDRESS : OK;
+	return command == attach_ids ? OK : NOT_SUPPORTED;
+}
+
 // NVOS54_PARAMETERS. An export is a duplicate that lasts until its file is closed: see RmExportObject.
 static enum status control(char *p)
 {
 	const u32 export = 0x3d05, import = 0x3d06, command = U32(p, 8), client = U32(p, 0);
 
 	if (command != export && command != import)
-		return NOT_SUPPORTED;
+		return identify(command, U64(p, 16));
 	char *inner __free(kfree) = read_request(U64(p, 16), command == export ? 24 : 20);
 	struct file *file __free(fput) = inner ? fget(U32(inner, command == export ? 16 : 0)) : NULL;
 	struct open_file *holder = file && file->f_op == &manager_operations ? file->private_data : NULL;
@@ -203,6 +216,11 @@ static long answer(struct file *file, unsigned int number, unsigned int size, ch
 	if (REQUEST(210, 72)) {
 		U32(p, 4) = 1;
 		strscpy(p + 8, version, 64);
+	} else if (REQUEST(200, 32 * 72)) {
+		// nv_ioctl_card_info_t
+		memset(p, 0, size);
+		p[0] = true;
+		U16(p, 12) = gpu->vendor, U16(p, 14) = gpu->device, U32(p, 16) = pci_dev_id(gpu);
 	} else if (REQUEST(201, 4)) {
 		return register_control(file, U32(p, 0));
 	} else if (REQUEST(217, 2608) && iminor(file_inode(file)) != CONTROL_MINOR) {

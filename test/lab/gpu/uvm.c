@@ -11,7 +11,7 @@ enum command {
 	CREATE_EXTERNAL_RANGE = 73,
 };
 
-struct range {
+struct extent {
 	struct list_head all;
 	u64 start, end;
 	struct memory *memory;
@@ -23,35 +23,35 @@ struct space {
 	struct list_head ranges, mappings;
 };
 
-static void add_range(struct list_head *list, u64 start, u64 end, struct memory *memory)
+static void add_extent(struct list_head *list, u64 start, u64 end, struct memory *memory)
 {
-	struct range *range;
+	struct extent *range;
 
-	*NEW(range) = (struct range){.start = start, .end = end, .memory = memory};
+	*NEW(range) = (struct extent){.start = start, .end = end, .memory = memory};
 	list_add(&range->all, list);
 }
 
 // Follows uvm_unmap_external_in_range: both ends of a mapping that is split keep its duplicate.
 static void cut(struct list_head *list, u64 start, u64 end)
 {
-	struct range *range, *next;
+	struct extent *range, *next;
 
 	list_for_each_entry_safe(range, next, list, all) {
 		if (range->end <= start || end <= range->start)
 			continue;
 		if (range->start < start)
-			add_range(list, range->start, start, memory_get(range->memory));
+			add_extent(list, range->start, start, memory_get(range->memory));
 		if (end < range->end)
-			add_range(list, end, range->end, memory_get(range->memory));
+			add_extent(list, end, range->end, memory_get(range->memory));
 		list_del(&range->all);
 		memory_put(range->memory);
 		kfree(range);
 	}
 }
 
-static struct range *overlapping(struct list_head *list, u64 start, u64 end)
+static struct extent *overlapping(struct list_head *list, u64 start, u64 end)
 {
-	struct range *range;
+	struct extent *range;
 
 	list_for_each_entry(range, list, all)
 		if (range->start < end && start < range->end)
@@ -62,7 +62,7 @@ static struct range *overlapping(struct list_head *list, u64 start, u64 end)
 static enum status answer(struct space *space, enum command command, char *p)
 {
 	u64 start = U64(p, 0), end = start + U64(p, 8);
-	struct range *range = overlapping(&space->ranges, start, end);
+	struct extent *range = overlapping(&space->ranges, start, end);
 	struct memory *memory = NULL;
 
 	if (command == INITIALIZE) {
@@ -76,7 +76,7 @@ static enum status answer(struct space *space, enum command command, char *p)
 			return BAD_ADDRESS;
 		if (command == ALLOC_SEMAPHORE_POOL && !(memory = memory_allocate(SYSTEM, end - start)))
 			return NO_MEMORY;
-		add_range(&space->ranges, start, end, memory);
+		add_extent(&space->ranges, start, end, memory);
 		return OK;
 	}
 	if (!range || start < range->start || range->end < end || (command == FREE && (start != range->start || end != range->end)))
@@ -85,7 +85,7 @@ static enum status answer(struct space *space, enum command command, char *p)
 		return BAD_HANDLE;
 	cut(&space->mappings, start, end);
 	if (memory)
-		add_range(&space->mappings, start, end, memory);
+		add_extent(&space->mappings, start, end, memory);
 	if (command == FREE)
 		cut(&space->ranges, start, end);
 	return OK;

@@ -2,8 +2,9 @@
 //
 // One end of two connections through NCCL's InfiniBand transport, whose table is at
 // OFFSET in LIBRARY. It sends patterns to the other end, checks those that it gets,
-// and prints "= ok" and then "= " and what NCCL says of its devices.
+// in the host's memory and in the GPU's, and prints "= ok" and then "= " and what NCCL says of its devices.
 #include "exchange.h"
+#include "gpu.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -11,6 +12,7 @@
 #define CHECK_NCCL(call) CHECK_EQUAL(call, 0)
 #define HANDLE_SIZE 128
 #define HOST_MEMORY 1
+#define GPU_MEMORY 2
 
 struct properties {
 	char *name, *pci_path;
@@ -29,7 +31,7 @@ struct transport {
 	int (*connect)(void *context, int device, void *handle, void **end, void **gpu_end);
 	int (*accept)(void *listener, void **end, void **gpu_end);
 	int (*reg_mr)(void *end, void *data, size_t size, int kind, void **region);
-	void *reg_mr_dmabuf;
+	int (*reg_mr_dmabuf)(void *end, void *data, size_t size, int kind, uint64_t offset, int fd, void **region);
 	int (*dereg_mr)(void *end, void *region);
 	int (*isend)(void *end, void *data, size_t size, int tag, void *region, void *event, void **request);
 	int (*irecv)(void *end, int count, void **data, size_t *sizes, int *tags, void **regions, void **events, void **request);
@@ -70,6 +72,29 @@ static void transfer(struct end out, struct end in, size_t size, unsigned seed)
 	fill(out.data, size, seed);
 	swap(out, in, size, 200);
 	CHECK_PATTERN(in.data, size, seed);
+}
+
+// As NCCL's proxy does with what cuMemGetHandleForAddressRange gives it.
+static struct end in_video_memory(void *connection, size_t size)
+{
+	struct video video = gpu_new_video(size);
+	struct end end = {connection, video.at};
+
+	CHECK_NCCL(net->reg_mr_dmabuf(connection, video.at, size, GPU_MEMORY, 0, video.dmabuf, &end.region));
+	close(video.dmabuf);
+	return end;
+}
+
+static void transfer_between_gpus(struct end out, struct end in)
+{
+	const size_t size = MIB / 4;
+
+	gpu_open();
+	out = in_video_memory(out.connection, size);
+	in = in_video_memory(in.connection, size);
+	transfer(out, in, size, SIZE_COUNT);
+	CHECK_NCCL(net->dereg_mr(out.connection, out.region));
+	CHECK_NCCL(net->dereg_mr(in.connection, in.region));
 }
 
 // Swaps 4 MiB count times, and returns the seconds that this took.
@@ -126,6 +151,7 @@ int main(int argc, char **argv)
 	CHECK_NCCL(net->reg_mr(in.connection, in.data, MAX_SIZE, HOST_MEMORY, &in.region));
 	for (size_t i = 0; i < SIZE_COUNT; i++)
 		transfer(out, in, sizes[i], i);
+	transfer_between_gpus(out, in);
 	puts("= ok");
 	print_devices();
 	for (int count; scanf("%d", &count) == 1;)

@@ -258,6 +258,7 @@ int main(void)
 
 	setlinebuf(stdout);
 	setbuf(stdin, NULL);
+	puts("ready");
 	while (fgets(line, sizeof(line), stdin)) {
 		const char *name = strtok(line, " \n");
 		size_t i = 0;

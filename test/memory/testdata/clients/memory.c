@@ -2,7 +2,7 @@
 //
 // A line holds commands, separated by ";", which start together on a thread each.
 // The answer is "= " and a word for each: "ok", an errno's name, or a number.
-#include "common.h"
+#include "gpu.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -134,6 +134,76 @@ static int deregister(struct command *c)
 	return (errno = ibv_dereg_mr(regions[c->region])) ? -1 : 0;
 }
 
+// What keeps the GPU's driver holding a piece of memory. Only one member but the length is set.
+static struct hold {
+	uint32_t handle;
+	int export;
+	uint64_t in_uvm;
+	char *managed;
+	size_t length;
+} holds[10000];
+
+static int gpu_result(uint32_t status)
+{
+	errno = status == GPU_NO_MEMORY ? ENOMEM : EPROTO;
+	return status ? -1 : 0;
+}
+
+static struct hold *new_hold(const struct command *c)
+{
+	holds[c->region] = (struct hold){.handle = gpu_new_handle(), .length = c->length};
+	return &holds[c->region];
+}
+
+static int gpu_pin(struct command *c)
+{
+	return gpu_result(gpu_register(new_hold(c)->handle, at(c), c->length, c->writable));
+}
+
+static int gpu_system(struct command *c)
+{
+	return gpu_result(gpu_allocate(new_hold(c)->handle, GPU_SYSTEM, c->length));
+}
+
+static int gpu_managed(struct command *c)
+{
+	holds[c->region] = (struct hold){.managed = gpu_map_managed(c->length), .length = c->length};
+	return holds[c->region].managed == MAP_FAILED ? -1 : 0;
+}
+
+static int gpu_release(struct command *c)
+{
+	struct hold *h = &holds[c->region];
+
+	if (h->handle)
+		gpu_free(h->handle);
+	if (h->in_uvm)
+		return gpu_result(gpu_uvm(UVM_FREE, h->in_uvm, h->length, 0));
+	return h->export ? close(h->export) : h->managed ? munmap(h->managed, h->length) : 0;
+}
+
+// Takes another kind of reference, which the slot chooses, and gives up the old one.
+static int gpu_pass(struct command *c)
+{
+	struct hold *h = &holds[c->region], next = {.length = h->length};
+
+	if (h->export) {
+		next.handle = gpu_import(h->export);
+	} else if (!h->handle) {
+		return 0;
+	} else if (c->slot % 3 == 0) {
+		next.handle = gpu_duplicate(h->handle);
+	} else if (c->slot % 3 == 1) {
+		next.export = gpu_export(h->handle);
+	} else {
+		next.in_uvm = (c->region + 1) << 32;
+		CHECK_EQUAL(gpu_uvm(UVM_CREATE, next.in_uvm, h->length, 0) | gpu_uvm(UVM_MAP, next.in_uvm, h->length, h->handle), 0);
+	}
+	CHECK_EQUAL(gpu_release(c), 0);
+	*h = next;
+	return 0;
+}
+
 // Registers a page of each huge page, and answers with how many were granted.
 static int register_windows(struct command *c)
 {
@@ -233,7 +303,8 @@ static const struct {
 	{"map", map_buffer}, {"unmap", unmap}, {"touch", touch}, {"truncate", truncate_file}, {"discard", discard},
 	{"fragment", fragment}, {"register", register_range}, {"deregister", deregister}, {"windows", register_windows},
 	{"check", check_region}, {"pester", pester}, {"fork", fork_child}, {"reap", reap}, {"pipes", fill_pipes},
-	{"charged", charged}, {NULL},
+	{"gpu_pin", gpu_pin}, {"gpu_system", gpu_system}, {"gpu_managed", gpu_managed}, {"gpu_pass", gpu_pass},
+	{"gpu_release", gpu_release}, {"charged", charged}, {NULL},
 };
 
 static void run(struct command *c)
@@ -279,6 +350,8 @@ int main(void)
 
 	setlinebuf(stdout);
 	loop = open_loop();
+	if (access("/dev/nvidiactl", F_OK) == 0)
+		gpu_open();
 	while (fgets(line, sizeof(line), stdin)) {
 		size_t count = 0;
 
