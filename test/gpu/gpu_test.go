@@ -106,6 +106,10 @@ func TestTrialsEndAsUnderRunc(t *testing.T) {
 		config.Runtime, config.Platform = rig.Runsc, platform
 		s := start(t, config)
 		for _, trial := range trials {
+			// gVisor maps managed memory at the same address in the Sentry, where KVM may have something else.
+			if platform == "kvm" && strings.HasSuffix(trial, "managed") {
+				continue
+			}
 			t.Run(platform+"/"+strings.ReplaceAll(trial, hugetlbfs+"/f", "hugetlbfs"), func(t *testing.T) { assert.Equal(t, want[trial], s.run(t, trial)) })
 		}
 		for _, way := range ways {

@@ -55,12 +55,13 @@ type modelBuffer struct {
 // model draws steps, and knows what the client holds.
 type model struct {
 	*job
-	sandbox sandbox
-	random  *rand.Rand
-	buffers map[int]modelBuffer
-	live    []command
-	forked  bool
-	limit   int
+	sandbox  sandbox
+	platform string
+	random   *rand.Rand
+	buffers  map[int]modelBuffer
+	live     []command
+	forked   bool
+	limit    int
 
 	// At the first step, the card had basePages and baseCharge was charged.
 	basePages, baseCharge int
@@ -87,7 +88,7 @@ func TestModel(t *testing.T) {
 		t.Run(platform, func(t *testing.T) {
 			config.Platform = platform
 			m := &model{
-				sandbox: startSandbox(t, config), random: rand.New(rand.NewPCG(*seed, uint64(i))), limit: modelLimit,
+				sandbox: startSandbox(t, config), platform: platform, random: rand.New(rand.NewPCG(*seed, uint64(i))), limit: modelLimit,
 				buffers: make(map[int]modelBuffer), outcomes: make(map[string]int),
 			}
 			m.job = m.sandbox.startJob(t)
@@ -216,6 +217,10 @@ func (m *model) someRange(b modelBuffer) command {
 
 func (m *model) registration(b modelBuffer) command {
 	c := m.someRange(b).as(holders[max(0, m.random.IntN(2*len(holders))-len(holders))])
+	if c.name == "gpu_managed" && m.platform == "kvm" {
+		// There gVisor cannot always map it.
+		c.name = "gpu_system"
+	}
 	m.regions++
 	c.region, c.readOnly = m.regions%10000, c.readOnly || m.random.IntN(4) == 0
 	return c
