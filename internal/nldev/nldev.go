@@ -5,6 +5,8 @@ package nldev
 import (
 	"bytes"
 	"encoding/binary"
+	"iter"
+	"maps"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,6 +25,9 @@ const (
 	CmdSysGet     Command = 6
 	CmdGetChardev Command = 15
 )
+
+// CmdContextsGet is for runsc, on the host.
+const CmdContextsGet Command = 22
 
 const commandBits = 10
 
@@ -53,6 +58,7 @@ const (
 	AttrPortState      Attr = 12
 	AttrPortPhysState  Attr = 13
 	AttrNodeType       Attr = 14
+	AttrPID            Attr = 28
 	AttrNetdevIndex    Attr = 50
 	AttrNetdevName     Attr = 51
 	AttrNetnsMode      Attr = 66
@@ -62,6 +68,7 @@ const (
 	AttrChardevABI     Attr = 71
 	AttrChardev        Attr = 72
 	AttrUverbsDriverID Attr = 73
+	AttrContexts       Attr = 86
 	AttrCopyOnFork     Attr = 93
 )
 
@@ -102,20 +109,24 @@ func (b Builder) Text(a Attr, v string) Builder { return b.put(a, append([]byte(
 type Attrs map[Attr][]byte
 
 // Parse splits a message's body as the kernel's liberal parser does: the last
-// of several attributes of one type wins, and bytes that form no attribute end
-// the list. The result refers to body.
-func Parse(body []byte) Attrs {
-	attrs := make(Attrs)
-	for len(body) >= unix.SizeofNlAttr {
-		size := int(binary.NativeEndian.Uint16(body))
-		if size < unix.SizeofNlAttr || size > len(body) {
-			break
+// of several attributes of one type wins. The result refers to body.
+func Parse(body []byte) Attrs { return maps.Collect(All(body)) }
+
+// All yields each attribute in turn. Bytes that form no attribute end the list.
+func All(body []byte) iter.Seq2[Attr, []byte] {
+	return func(yield func(Attr, []byte) bool) {
+		for len(body) >= unix.SizeofNlAttr {
+			size := int(binary.NativeEndian.Uint16(body))
+			if size < unix.SizeofNlAttr || size > len(body) {
+				return
+			}
+			kind := binary.NativeEndian.Uint16(body[2:]) &^ (unix.NLA_F_NESTED | unix.NLA_F_NET_BYTEORDER)
+			if !yield(Attr(kind), body[unix.SizeofNlAttr:size]) {
+				return
+			}
+			body = body[min(align(size), len(body)):]
 		}
-		kind := binary.NativeEndian.Uint16(body[2:]) &^ (unix.NLA_F_NESTED | unix.NLA_F_NET_BYTEORDER)
-		attrs[Attr(kind)] = body[unix.SizeofNlAttr:size]
-		body = body[min(align(size), len(body)):]
 	}
-	return attrs
 }
 
 // Has reports whether a is present.

@@ -16,9 +16,9 @@ const (
 )
 
 // Logger limits each topic on its own, so that a flood of one warning hides no
-// other. The zero value writes to the Sentry's log.
+// other. The zero value is ready for use.
 type Logger struct {
-	// Output, if set, takes the warnings in place of the Sentry's log.
+	// Output, if set, also gets each warning.
 	Output func(line string)
 
 	mu     sync.Mutex
@@ -31,6 +31,11 @@ type topic struct {
 	suppressed uint64
 }
 
+var shared Logger
+
+// Warnf is for a package that has no Logger of its own.
+func Warnf(format string, args ...any) { shared.Warnf(format, args...) }
+
 // Warnf logs a line, with the format as its topic.
 func (l *Logger) Warnf(format string, args ...any) {
 	l.Topicf(format, format, args...)
@@ -39,12 +44,12 @@ func (l *Logger) Warnf(format string, args ...any) {
 // Topicf logs a line under a topic. Topics are remembered for ever, so they
 // must come from a fixed set.
 func (l *Logger) Topicf(name, format string, args ...any) {
-	switch line := l.line(name, format, args...); {
-	case line == "":
-	case l.Output != nil:
-		l.Output(line)
-	default:
+	if line := l.line(name, format, args...); line != "" {
 		log.Warningf("%s", line)
+		outlet.Load().write(line)
+		if l.Output != nil {
+			l.Output(line)
+		}
 	}
 }
 

@@ -8,6 +8,7 @@ package topology
 import (
 	"fmt"
 	"net/netip"
+	"path"
 
 	"gvisor.dev/gvisor/pkg/rdma"
 )
@@ -69,6 +70,9 @@ type Device struct {
 	// Uverbs is the device's verbs node. Its Name is empty if it has none.
 	Uverbs CharDev `json:"uverbs"`
 
+	// HostUverbs is that node's name on the host.
+	HostUverbs string `json:"host_uverbs,omitempty"`
+
 	// DriverID is the kernel's enum rdma_driver_id.
 	DriverID DriverID `json:"driver_id"`
 
@@ -91,6 +95,14 @@ type Device struct {
 	// Files are the names of the device's own attributes in sysfs, relative to
 	// its directory: "node_guid", "hw_counters/x".
 	Files []string `json:"files,omitempty"`
+}
+
+// BusID returns the name of the hardware behind the device, which outlasts a reload, or "".
+func (d *Device) BusID() string {
+	if d.Parent == nil || d.Parent.PCIAddress == "" {
+		return ""
+	}
+	return path.Base(d.Parent.Path)
 }
 
 // Parent is the bus device behind an RDMA device.

@@ -28,6 +28,9 @@ type View struct {
 	// dirs maps a device's index to its sysfs directory. Guarded by mu.
 	dirs map[uint32]int
 
+	// anchors maps a device's index to what Anchor gave it. Guarded by mu.
+	anchors map[uint32]*anchor
+
 	// generations maps a device's index to what SetGeneration gave it. Guarded by mu.
 	generations map[uint32]uint32
 }
@@ -47,7 +50,7 @@ func NewView(desc *Description, dirs []int) (*View, error) {
 		}
 		return nil, err
 	}
-	v := &View{Description: desc, dirs: make(map[uint32]int, len(dirs))}
+	v := &View{Description: desc, dirs: make(map[uint32]int, len(dirs)), anchors: make(map[uint32]*anchor)}
 	for i, fd := range dirs {
 		v.dirs[desc.Devices[i].Index] = fd
 	}
@@ -60,6 +63,10 @@ func (v *View) Close() {
 	defer v.mu.Unlock()
 	for _, fd := range v.dirs {
 		_ = unix.Close(fd)
+	}
+	for _, a := range v.anchors {
+		a.close()
+		a.dir, a.witness = -1, -1
 	}
 	v.dirs = nil
 }
@@ -99,11 +106,19 @@ func (v *View) ReadAttr(dev *Device, name string) (string, error) {
 	reading <- struct{}{}
 	defer func() { <-reading }()
 	fd, err := v.open(dev, name)
+	if err == unix.ENODEV {
+		if _, present := v.Presence(dev); present {
+			fd, err = v.open(dev, name)
+		}
+	}
 	if err != nil {
 		return "", err
 	}
 	defer func() { _ = unix.Close(fd) }()
+	return readAll(fd)
+}
 
+func readAll(fd int) (string, error) {
 	var data []byte
 	for buf := make([]byte, 512); len(data) < maxAttrSize; {
 		n, err := unix.Read(fd, buf)

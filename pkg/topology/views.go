@@ -1,6 +1,10 @@
 package topology
 
-import "sync"
+import (
+	"maps"
+	"slices"
+	"sync"
+)
 
 // Views holds the view of each container in a sandbox that has one. The zero
 // value is ready for use.
@@ -68,6 +72,18 @@ func (vs *Views) ID(name string) string {
 			return ""
 		}
 		found = id
+	}
+	return found
+}
+
+// Holds reports whether a descriptor is of a device's directory in some view.
+func (vs *Views) Holds(fd int) (found bool) {
+	vs.mu.RLock()
+	defer vs.mu.RUnlock()
+	for _, entry := range vs.byID {
+		entry.view.mu.RLock()
+		found = found || slices.Contains(slices.Collect(maps.Values(entry.view.dirs)), fd)
+		entry.view.mu.RUnlock()
 	}
 	return found
 }

@@ -42,7 +42,7 @@ func (p *proxy) revokeToSave() error {
 	}
 	p.awaitOpens()
 	p.cmFiles.Detach()
-	p.revoke(p.grants("", "")).Wait(savePatience)
+	p.revoke(p.allGrants()).Wait(savePatience)
 	thaw, err := p.account.Freeze(false)
 	if err != nil {
 		return fmt.Errorf("cannot checkpoint, though the RDMA devices were revoked: %w", err)
@@ -59,7 +59,7 @@ func (p *proxy) restoreContext(ctx context.Context) context.Context {
 		ctxProxy{}:       p,
 		cmdev.CtxFiles{}: &p.cmFiles,
 		uverbs.CtxRestore{}: uverbs.Restore{Files: &p.files, Loaded: func() {
-			for _, g := range p.grants("", "") {
+			for _, g := range p.allGrants() {
 				g.container.view.SetGeneration(g.device.Index, p.files.Generation.Load())
 			}
 		}},

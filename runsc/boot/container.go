@@ -33,18 +33,20 @@ type container struct {
 	// view is nil if the container has no devices.
 	view *topology.View
 
-	// mu is held for reading while nodeDir or presence is in use.
+	// mu is held for reading while nodeDir is in use.
 	mu sync.RWMutex
 	// nodeDir holds the host's nodes for topology. It is -1 if there are none, and
 	// once the container is gone. Guarded by mu.
 	nodeDir int
-	// presence holds the files of api.WatchDevices, in topology's order. Guarded by mu.
-	presence []int
+
+	// reloads holds what the last review knew of each device's. Guarded by proxy.reviewMu.
+	reloads map[uint32]int
 }
 
 // addContainer owns fds, which are the files of args, also when it fails.
 func (p *proxy) addContainer(args *api.Container, fds []int) error {
-	c := &container{id: args.ID, name: args.Name, topology: new(topology.Description), refused: args.Refused, nodes: args.Nodes, nodeDir: -1}
+	c := &container{id: args.ID, name: args.Name, topology: new(topology.Description), refused: args.Refused, nodes: args.Nodes, nodeDir: -1,
+		reloads: make(map[uint32]int)}
 	// An earlier start of this container may have failed.
 	p.ContainerDestroyed(c.id)
 	rules, err := p.rulesOf(args)
@@ -74,7 +76,6 @@ func (p *proxy) addContainer(args *api.Container, fds []int) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.containers[c.id] = c
-	p.admitLocked(c)
 	return nil
 }
 
@@ -172,20 +173,6 @@ func (c *container) closeHostFiles() {
 		_ = unix.Close(c.nodeDir)
 		c.nodeDir = -1
 	}
-	closeAll(c.presence)
-	c.presence = nil
-}
-
-// isLost reports whether the host is removing one of the container's devices.
-func (c *container) isLost(dev *topology.Device) bool {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	i := slices.IndexFunc(c.topology.Devices, func(own topology.Device) bool { return own.Index == dev.Index })
-	if i >= len(c.presence) {
-		return false
-	}
-	_, err := unix.Pread(c.presence[i], make([]byte, 1), 0)
-	return err == unix.ENODEV
 }
 
 func (c *container) isGone() bool {
@@ -199,12 +186,15 @@ func (c *container) Account() *account.Container { return c.account }
 
 // Device implements cm.Grant.Device. A channel that outlives the container, in the hands of a
 // sibling, has none.
-func (c *container) Device(index uint32) (cm.Device, bool) {
-	dev := c.topology.Device(index)
-	if dev == nil || c.isGone() {
+func (c *container) Device(index uint32, guid uint64) (cm.Device, bool) {
+	if c.isGone() {
 		return cm.Device{}, false
 	}
-	return cm.Device{Device: c.account.Device(dev.Name), IWARP: dev.Protocol == "iw", ShownIndex: c.view.ShownIndex(index)}, true
+	dev := c.view.DeviceOnHost(index, guid)
+	if dev == nil {
+		return cm.Device{}, false
+	}
+	return cm.Device{Device: c.account.Device(dev.Name), IWARP: dev.Protocol == "iw", ShownIndex: c.view.ShownIndex(dev.Index)}, true
 }
 
 func closeAll(fds []int) {

@@ -10,9 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
+	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/nodebudget"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/orders"
 )
 
 // RDMA serves the calls in package api. The control server names them after it.
@@ -47,45 +49,62 @@ func (r *RDMA) SetCgroups(args *api.Cgroups, _ *struct{}) error {
 		return err
 	}
 	r.proxy.cgroups.Store(cgroups)
+	r.proxy.account.Ledger().SetMaxMapCount(args.MaxMapCount)
 	r.proxy.followMemoryLimit()
 	return nil
 }
 
 // GetTerms serves api.GetTerms.
-func (r *RDMA) GetTerms(_ *struct{}, terms *nodebudget.Terms) error {
-	*terms = r.proxy.terms
+func (r *RDMA) GetTerms(_ *struct{}, standing *api.Standing) error {
+	*standing = api.Standing{Terms: r.proxy.terms, Joined: r.proxy.node.Load() != nil}
 	return nil
 }
 
 // JoinNode serves api.JoinNode.
 func (r *RDMA) JoinNode(args *api.Node, _ *struct{}) error {
 	p := r.proxy
-	if p.node.Load() != nil {
-		// An earlier start has failed.
-		return nil
-	}
 	if len(args.Files) != 3 {
 		return fmt.Errorf("got %d files of the node's budget", len(args.Files))
 	}
-	kept, err := dupAll(args.Files[:2])
+	kept, err := p.keepDirs(args.Files[:2])
 	if err != nil {
 		return err
 	}
-	member, err := nodebudget.Join(kept[0], int(args.Files[2].Fd()), args.Record, p.terms.NodeLimit)
+	member, err := nodebudget.Join(kept[0], kept[1], int(args.Files[2].Fd()), args.Record, p.terms.NodeLimit)
 	if err != nil {
 		closeAll(kept)
 		return err
 	}
-	p.node.Store(member)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.dirs[kept[0]] = true
+	earlier := p.node.Swap(member)
+	p.account.Ledger().Publish()
+	earlier.Close()
 	return nil
 }
 
-// Withdraw serves api.Withdraw.
-func (r *RDMA) Withdraw(args *api.Withdrawal, result *api.Withdrawn) (err error) {
-	*result, err = r.proxy.withdraw(args)
+// Obey serves api.Obey.
+func (r *RDMA) Obey(args *api.Obedience, result *api.Obeyed) error {
+	dirs, err := r.proxy.keepDirs(args.Files)
+	for _, dir := range dirs {
+		r.proxy.orders.follow(dir)
+	}
+	if err == nil {
+		*result, err = r.proxy.obey(args)
+	}
+	return err
+}
+
+// GetOrders serves api.GetOrders.
+func (r *RDMA) GetOrders(_ *struct{}, book *orders.Book) error {
+	*book = *r.proxy.orders.current()
+	return nil
+}
+
+// SetOutlet serves api.SetOutlet.
+func (r *RDMA) SetOutlet(args *api.Outlet, _ *struct{}) error {
+	fds, err := dupAll(args.Files)
+	for _, fd := range fds {
+		ratelog.Forward(ratelog.Outlet{FD: fd, IsJournal: args.IsJournal, Source: r.proxy.tenant.Name()})
+	}
 	return err
 }
 
@@ -118,13 +137,13 @@ func (r *RDMA) SendFiles(args *api.Files, _ *struct{}) error {
 // WatchDevices serves api.WatchDevices.
 func (r *RDMA) WatchDevices(args *api.Files, _ *struct{}) error {
 	c := r.proxy.container(args.ID)
-	if c == nil {
-		return errors.New("the container is unknown")
+	if c == nil || args.Sent+len(args.Files) > len(c.topology.Devices) {
+		return errors.New("the container has no such devices")
 	}
-	fds, err := dupAll(args.Files)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.presence = append(c.presence, fds...)
+	dirs, err := r.proxy.keepDirs(args.Files)
+	for i, dir := range dirs {
+		c.view.Anchor(&c.topology.Devices[args.Sent+i], dir)
+	}
 	return err
 }
 
@@ -161,10 +180,21 @@ func dupAll(files []*os.File) ([]int, error) {
 	return fds, nil
 }
 
+// keepDirs is dupAll for directories.
+func (p *proxy) keepDirs(files []*os.File) ([]int, error) {
+	fds, err := dupAll(files)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, fd := range fds {
+		p.dirs[fd] = true
+	}
+	return fds, err
+}
+
 // receiveDirs returns a container's directories so far: the sent ones of earlier
 // calls, and then files.
 func (p *proxy) receiveDirs(id string, sent int, files []*os.File) ([]int, error) {
-	fds, err := dupAll(files)
+	fds, err := p.keepDirs(files)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	earlier := p.sent[id]
@@ -174,9 +204,6 @@ func (p *proxy) receiveDirs(id string, sent int, files []*os.File) ([]int, error
 		closeAll(earlier)
 		earlier = nil
 	}
-	for _, fd := range fds {
-		p.dirs[fd] = true
-	}
 	return append(earlier, fds...), err
 }
 
@@ -185,5 +212,5 @@ func (p *proxy) receiveDirs(id string, sent int, files []*os.File) ([]int, error
 func (p *proxy) OwnsDirFD(fd int) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.dirs[fd]
+	return p.dirs[fd] || p.views.Holds(fd)
 }

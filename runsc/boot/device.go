@@ -3,6 +3,7 @@ package boot
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +19,7 @@ import (
 	cmdev "github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/cm"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/orders"
 )
 
 const (
@@ -58,6 +60,10 @@ func (d *device) Open(ctx context.Context, mnt *vfs.Mount, dentry *vfs.Dentry, o
 		return nil, linuxerr.ENXIO
 	}
 	var file *vfs.FileDescription
+	concerns := func(g grant) bool {
+		return d.is(g.device.Uverbs) || g.container.topology.CM != nil && d.is(*g.container.topology.CM)
+	}
+	p.review(slices.DeleteFunc(p.grants(t.ContainerID(), orders.Card{}), func(g grant) bool { return !concerns(g) }))
 	err := p.whileOpening(t, func(c *container) (err error) {
 		for _, dev := range c.topology.Devices {
 			if d.is(dev.Uverbs) {
@@ -95,15 +101,15 @@ func (p *proxy) whileOpening(t *kernel.Task, open func(*container) error) error 
 
 func (p *proxy) openUverbs(t *kernel.Task, c *container, dev *topology.Device, mnt *vfs.Mount, dentry *vfs.Dentry, opts vfs.OpenOptions,
 ) (*vfs.FileDescription, error) {
-	if c.isLost(dev) {
-		// The host would open it still, and wait for that file too.
-		return nil, linuxerr.ENXIO
+	// The host would open a device that it is removing, and wait for that file too.
+	if err := c.account.Device(dev.Name).CheckAdmission(); err != nil {
+		return nil, c.account.Report("open "+dev.Name, err)
 	}
 	hostFD, err := p.openHost(t, c, dev.Uverbs, uverbsOpenFlags)
 	if err != nil {
 		return nil, err
 	}
-	defer p.watchForLoss()
+	defer p.watch()
 	return p.files.Open(t, c.owner(dev), uverbs.HostFD(hostFD), mnt, dentry, opts)
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/nvidia"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/sysfs"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/orders"
 )
 
 // Main runs the Sentry. It does not return.
@@ -54,7 +55,7 @@ func (e *sentryExtension) Boot(args *loader.Args) error {
 	if err := p.metrics.register(p); err != nil {
 		return err
 	}
-	p.rootID, e.proxy = args.ID, p
+	p.rootID, p.tenant, e.proxy = args.ID, orders.TenantOf(config.PodName(args.Spec), args.ID), p
 
 	netlink.Install(&p.views)
 	memmap.Ext, nvproxy.Ext = p, nvidia.Meter{Tracker: p.gpu, Payer: p.gpuPayer}

@@ -1,9 +1,7 @@
 package boot
 
 import (
-	"os"
 	"strconv"
-	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"gvisor.dev/gvisor/pkg/context"
@@ -66,13 +64,6 @@ func (p *proxy) unenforced(id string, limit uint64) uint64 {
 		return 0
 	}
 	return limit
-}
-
-// hostMaxMapCount returns vm.max_map_count, or 0 if it cannot be read.
-func hostMaxMapCount() int {
-	text, _ := os.ReadFile("/proc/sys/vm/max_map_count")
-	count, _ := strconv.Atoi(strings.TrimSpace(string(text)))
-	return count
 }
 
 func hostPinsForWriting() bool {

@@ -56,7 +56,7 @@ func (m *metrics) register(p *proxy) error {
 	labelled("devices", metric.Uint64Metadata{Description: "Devices that containers were given."},
 		"state", namesUpTo(account.NumAdmissions), func(api.Usage) map[string]uint64 {
 			counts := make(map[string]uint64)
-			for _, g := range p.grants("", "") {
+			for _, g := range p.review(p.allGrants()) {
 				counts[g.use().Admission().String()]++
 			}
 			return counts

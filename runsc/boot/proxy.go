@@ -22,6 +22,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/nodebudget"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/orders"
 )
 
 // proxy is all that one sandbox knows about RDMA. It is made at boot, and no checkpoint
@@ -29,7 +30,7 @@ import (
 //
 // Lock order:
 //
-//	proxy.opens, or proxy.attachMu
+//	proxy.reviewMu, proxy.opens, or proxy.attachMu
 //	  the locks of uverbs.Files and of cmdev.Files
 //	    those of package rdmaproxy
 //	      proxy.limitMu
@@ -60,7 +61,12 @@ type proxy struct {
 	// opens is held for reading during an open, so that a revoke can wait for those
 	// that began before it.
 	opens sync.RWMutex
-	// watching says that a goroutine looks out for devices that the host loses.
+	// tenant names the sandbox in the node's orders.
+	tenant orders.Tenant
+	orders orderFollower
+	// reviewMu keeps an older reading of those from overtaking a newer one.
+	reviewMu sync.Mutex
+	// watching says that a goroutine reviews the devices that are open.
 	watching atomic.Bool
 	// attachMu has containers that start together take turns.
 	attachMu sync.Mutex
@@ -75,8 +81,6 @@ type proxy struct {
 	dirs map[int]bool
 	// sent holds those of them that wait for their container. Guarded by mu.
 	sent map[string][]int
-	// admissions holds the newest last. Guarded by mu.
-	admissions []scopedAdmission
 }
 
 func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
@@ -87,7 +91,7 @@ func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
 	}
 	p.setUp(account.Config{Pin: pin.Config{
 		Limit: conf.PinLimit, NodeLimit: p.terms.NodeLimit, HostMemory: hostMemory,
-		MaxMapCount: hostMaxMapCount(), HostPinsForWriting: hostPinsForWriting(), Gauge: gauge{p}, Node: node{p},
+		HostPinsForWriting: hostPinsForWriting(), Gauge: gauge{p}, Node: node{p},
 	}})
 	return p
 }

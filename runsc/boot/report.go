@@ -8,6 +8,8 @@ import (
 
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
+
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/orders"
 )
 
 // tenantReport is /proc/driver/rdmaproxy. It shows the reader's container, whichever
@@ -28,6 +30,7 @@ func (r *tenantReport) Generate(ctx context.Context, buf *bytes.Buffer) error {
 		return nil
 	}
 	r.proxy.followMemoryLimit()
+	r.proxy.review(r.proxy.grants(c.id, orders.Card{}))
 	for _, dev := range c.topology.Devices {
 		fmt.Fprintf(buf, "device: %s %v\n", dev.Name, c.account.Device(dev.Name).Admission())
 	}

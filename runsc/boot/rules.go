@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -24,6 +25,10 @@ func (p *proxy) rulesOf(args *api.Container) (reach.Rules, error) {
 	if err != nil || args.Topology == nil {
 		return rules, err
 	}
+	if err := cmp.Or(config.CheckTargets(p.annotations, args.Name), config.CheckTargets(args.Annotations, args.Name)); err != nil {
+		return rules, err
+	}
+	p.warnOfStrayTargets(args)
 	if err := config.CheckPorts(rules, args.Topology.Devices); err != nil {
 		return rules, err
 	}
@@ -40,6 +45,14 @@ func (p *proxy) rulesOf(args *api.Container) (reach.Rules, error) {
 		}
 	}
 	return rules.WithOwn(own), nil
+}
+
+func (p *proxy) warnOfStrayTargets(args *api.Container) {
+	for key, target := range config.Targets(args.Annotations) {
+		if target != args.Name && !slices.ContainsFunc(p.allContainers(), func(c *container) bool { return c.name == target }) {
+			p.log.Warnf("annotation %q is for a container that is not running, and does not hold for %q", key, args.Name)
+		}
+	}
 }
 
 // portTables implements reach.Ports.

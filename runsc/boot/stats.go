@@ -55,6 +55,7 @@ func putNonzero(counts map[string]uint64, key string, n uint64) {
 
 func (p *proxy) stats(k *kernel.Kernel, query api.StatsQuery) api.Stats {
 	p.followMemoryLimit()
+	p.review(p.allGrants())
 	stats := api.Stats{Version: api.StatsVersion, Usage: p.usage(), Containers: []api.ContainerStats{}}
 	containers := p.account.Containers()
 	// Taken after the regions, so that none seems unmapped merely for being new.

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/google/subcommands"
@@ -209,7 +210,9 @@ func parseRunscFlags(args []string) ([]engineconfig.Flag, error) {
 
 // checkProxyFlags parses the values that are plain strings to gVisor.
 func checkProxyFlags(flags []engineconfig.Flag) error {
-	proxy := proxyconfig.Flags{Devices: "all"}
+	proxy := proxyconfig.Flags{Devices: "all", Given: func(name string) bool {
+		return slices.ContainsFunc(flags, func(f engineconfig.Flag) bool { return f.Name == name })
+	}}
 	for _, f := range flags {
 		if name, ok := strings.CutPrefix(f.Name, "rdmaproxy-"); ok && proxy.Text(name) != nil {
 			*proxy.Text(name) = f.Value

@@ -2,18 +2,11 @@ package cmd
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
-	"flag"
 	"fmt"
 	"io"
-	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
-
-	"github.com/google/subcommands"
-	"gvisor.dev/gvisor/runsc/cmd/util"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	_ "github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/all" // Registers the drivers.
@@ -21,19 +14,8 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology/probe"
 )
 
-func init() { register(new(devicesCommand)) }
-
-// devicesCommand is `runsc rdma devices`.
-type devicesCommand struct {
-	json bool
-}
-
-func (*devicesCommand) Name() string { return "devices" }
-
-func (*devicesCommand) Synopsis() string { return "list the host's RDMA devices" }
-
-func (*devicesCommand) Usage() string {
-	return `Usage: runsc rdma devices [--json]
+func init() {
+	register(&listing{name: "devices", synopsis: "list the host's RDMA devices", list: listDevices, usage: `Usage: runsc rdma devices [--json]
 
 Lists the RDMA devices in this network namespace, a port to a line, and whether
 a sandbox can be given each.
@@ -44,34 +26,7 @@ Example:
   rxe0    /dev/infiniband/uverbs0  rxe     1     ACTIVE  Ethernet  eth1       -    -     yes
 
 Flags:
-`
-}
-
-func (c *devicesCommand) SetFlags(f *flag.FlagSet) { f.BoolVar(&c.json, "json", false, "print JSON") }
-
-func (c *devicesCommand) Execute(_ context.Context, f *flag.FlagSet, _ ...any) subcommands.ExitStatus {
-	if f.NArg() != 0 {
-		f.Usage()
-		return subcommands.ExitUsageError
-	}
-	view, err := probe.Host()
-	if err != nil {
-		return util.Errorf("%v", err)
-	}
-	defer view.Close()
-	list := listDevices(view)
-	switch {
-	case c.json:
-		err = printJSON(os.Stdout, list)
-	case len(list.Devices) == 0:
-		_, err = fmt.Println("No RDMA devices. `runsc rdma doctor` says why.")
-	default:
-		err = list.print(os.Stdout)
-	}
-	if err != nil {
-		return util.Errorf("%v", err)
-	}
-	return subcommands.ExitSuccess
+`})
 }
 
 // deviceList is the output of `runsc rdma devices --json`.
@@ -98,7 +53,12 @@ type listedPort struct {
 	Interface string `json:"interface,omitempty"`
 }
 
-func listDevices(view *topology.View) *deviceList {
+func listDevices() (printer, error) {
+	view, err := probe.Host()
+	if err != nil {
+		return nil, err
+	}
+	defer view.Close()
 	list := &deviceList{Version: 1, Devices: []listedDevice{}}
 	for i := range view.Devices {
 		dev := &view.Devices[i]
@@ -128,10 +88,14 @@ func listDevices(view *topology.View) *deviceList {
 		}
 		list.Devices = append(list.Devices, listed)
 	}
-	return list
+	return list, nil
 }
 
 func (l *deviceList) print(w io.Writer) error {
+	if len(l.Devices) == 0 {
+		_, err := fmt.Fprintln(w, "No RDMA devices. `runsc rdma doctor` says why.")
+		return err
+	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(table, "DEVICE\tNODE\tDRIVER\tPORT\tSTATE\tLINK\tINTERFACE\tPCI\tNUMA\tSUPPORTED")
 	for _, dev := range l.Devices {
@@ -152,11 +116,3 @@ func (l *deviceList) print(w io.Writer) error {
 
 // requireDriver says why the proxy does not support a driver.
 func requireDriver(id topology.DriverID) error { return driver.Require(uint32(id), id.String()) }
-
-func printJSON(w io.Writer, value any) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	// Fixes are shell commands, with > and &&.
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
-}

@@ -11,8 +11,8 @@ import (
 
 func TestDriversTellsSimulatedFromRun(t *testing.T) {
 	var text, encoded strings.Builder
-	require.NoError(t, new(driversCommand).print(&text))
-	require.NoError(t, (&driversCommand{json: true}).print(&encoded))
+	require.NoError(t, (&listing{list: listDrivers}).run(&text))
+	require.NoError(t, (&listing{list: listDrivers, json: true}).run(&encoded))
 	var list driverList
 	require.NoError(t, json.Unmarshal([]byte(encoded.String()), &list))
 

@@ -2,12 +2,13 @@ package cmd
 
 import (
 	"context"
+	"errors"
 
 	"github.com/google/subcommands"
 	"gvisor.dev/gvisor/runsc/flag"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
-	"github.com/rdmaproxy/rdmaproxy/runsc/internal/host"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 )
 
 func init() { register(new(revokeCommand)) }
@@ -36,14 +37,15 @@ Flags:
 
 func (c *revokeCommand) SetFlags(f *flag.FlagSet) {
 	c.setFlags(f, false)
-	f.BoolVar(&c.keepOut, "keep-out", false, "refuse to open the devices again, until runsc rdma resume")
+	f.BoolVar(&c.keepOut, "keep-out", false, "refuse to open the devices again, also after a restart, until runsc rdma resume")
 }
 
 func (c *revokeCommand) Execute(_ context.Context, f *flag.FlagSet, args ...any) subcommands.ExitStatus {
-	return c.execute(f, args, func(targets []host.Located) error {
+	return c.execute(f, args, func() (err error) {
 		if c.keepOut {
-			return c.revoke(targets, new(account.KeptOut))
+			err = c.order(account.KeptOut)
 		}
-		return c.revoke(targets, nil)
+		// The traffic must stop even if the order could not be written.
+		return errors.Join(err, c.revoke(api.Obedience{Revoke: true}))
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/orders"
 )
 
 // formatStats lays stats out as tables, and leaves out those without rows.
@@ -50,8 +51,12 @@ func formatStats(stats *api.Stats) string {
 }
 
 func formatNodeStats(node *api.NodeStats) string {
+	state := formatOrders(slices.Concat(node.Cards, node.Tenants))
+	if node.Error != "" {
+		state += "\nError: " + printable(node.Error) + "\n"
+	}
 	if len(node.Sandboxes) == 0 && node.Limit == 0 {
-		return "No sandbox with RDMA is running.\n"
+		return "No sandbox with RDMA is running.\n" + state
 	}
 	title := fmt.Sprintf("Node: %v pinned", pin.Size(node.Pinned))
 	if node.Limit != 0 {
@@ -73,7 +78,15 @@ func formatNodeStats(node *api.NodeStats) string {
 		state := cmp.Or(s.Error, strings.Join(slices.Sorted(maps.Keys(states)), ","), "open")
 		rows = append(rows, slices.Concat([]string{pod}, usage, []string{state}))
 	}
-	return title + "\n" + statsTable("POD SANDBOX PINNED PEAK LIMIT REFUSALS STATE", rows)
+	return title + "\n" + statsTable("POD SANDBOX PINNED PEAK LIMIT REFUSALS STATE", rows) + state
+}
+
+func formatOrders(list []orders.Order) string {
+	var rows [][]string
+	for _, o := range list {
+		rows = append(rows, []string{cmp.Or(o.Name(), "(everyone)"), o.Container, cmp.Or(o.Device, "(all)"), o.State.String(), o.Since.Format(time.RFC3339)})
+	}
+	return statsTable("TENANT CONTAINER DEVICE ORDER SINCE", rows)
 }
 
 func usageRow(name string, u api.Usage) []string {

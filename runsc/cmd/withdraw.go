@@ -4,150 +4,168 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"maps"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/google/subcommands"
-	"gvisor.dev/gvisor/runsc/cmd/util"
 	"gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/flag"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/topology/probe"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/host"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/orders"
 )
 
-// answerTime is how long a sandbox may take over one step. A revoke destroys every object.
-const answerTime = 5 * time.Minute
+// answerTime is how long a sandbox may take to stop its traffic and report.
+const answerTime = time.Minute
 
 // withdrawal is what revoke, drain and resume have in common.
 type withdrawal struct {
 	device string
 	all    bool
+
+	// scope is what the command is about, and targets are the containers in it that run.
+	scope   orders.Scope
+	targets []host.Located
 }
 
 func (w *withdrawal) setFlags(f *flag.FlagSet, takesAll bool) {
 	f.StringVar(&w.device, "device", "", "only this device, such as mlx5_0")
 	if takesAll {
-		f.BoolVar(&w.all, "all", false, "every sandbox on the node, in place of an ID")
+		f.BoolVar(&w.all, "all", false, "the node's cards, for every sandbox, in place of an ID")
 	}
 }
 
-// execute finds the containers that the command is about, and then calls run. It changes
-// nothing if the ID or the device is unknown.
-func (w *withdrawal) execute(f *flag.FlagSet, args []any, run func([]host.Located) error) subcommands.ExitStatus {
+// execute works out the scope, and then calls run. It changes nothing if the ID or the device is unknown.
+func (w *withdrawal) execute(f *flag.FlagSet, args []any, run func() error) subcommands.ExitStatus {
 	id, err := optionalID(f)
 	if err != nil {
-		return util.Errorf("%v", err)
+		return exitWith(err)
 	}
 	if (id != "") == w.all {
 		f.Usage()
 		return subcommands.ExitUsageError
 	}
-	roots := rootsOf(args[0].(*config.Config))
-	var targets []host.Located
-	if w.all {
-		targets, err = w.everySandbox(roots)
-	} else {
-		targets, err = w.oneContainer(roots, id)
-	}
-	if len(targets) > 0 {
-		// A sandbox that cannot be asked must not spare the others.
-		err = errors.Join(err, run(targets))
-	}
+	book, err := orders.Read(orders.Dir)
 	if err != nil {
-		return util.Errorf("%v", err)
+		// A revoke alone needs no orders, and the others fail when they come to write.
+		book = new(orders.Book)
 	}
-	return subcommands.ExitSuccess
+	if conf := args[0].(*config.Config); w.all {
+		w.targets = host.Sandboxes(host.Roots(conf.RootDir))
+	} else if err := w.findTenant(rootsOf(conf), id, book); err != nil {
+		return exitWith(err)
+	}
+	if err := w.findCard(book); err != nil {
+		return exitWith(err)
+	}
+	return exitWith(run())
 }
 
-func (w *withdrawal) oneContainer(roots []string, id string) ([]host.Located, error) {
+// findTenant also knows one that has an order and is not running.
+func (w *withdrawal) findTenant(roots []string, id string, book *orders.Book) error {
 	target, err := host.Find(roots, id)
-	if err != nil {
-		return nil, err
+	ordered := func(name string) bool {
+		i := slices.IndexFunc(book.Tenants, func(o orders.Order) bool { return o.Name() == name })
+		if i >= 0 {
+			w.scope.Tenant, w.scope.Container = book.Tenants[i].Tenant, ""
+		}
+		return i >= 0
 	}
-	now, err := w.send(target, api.Withdrawal{})
-	if err != nil {
-		return nil, err
+	switch {
+	case (err != nil || target.ID != id && target.Name() != id) && ordered(id):
+		// Its whole name must not pass for a prefix of another's.
+	case err == nil:
+		w.scope.Tenant, w.targets = target.Tenant(), []host.Located{target}
+	case !ordered(host.DockerID(id)):
+		return err
 	}
-	if len(now.Devices) == 0 && w.device != "" {
-		return nil, fmt.Errorf("%s has no device %q; it has: %s", nameOf(target), w.device, printable(cmp.Or(strings.Join(now.Given, ", "), "none")))
-	}
-	return []host.Located{target}, nil
+	return nil
 }
 
-func (w *withdrawal) everySandbox(roots []string) (targets []host.Located, err error) {
-	sandboxes := host.Sandboxes(roots)
-	states, errs := w.sendAll(sandboxes, api.Withdrawal{})
-	for i, target := range sandboxes {
-		if errors.Is(errs[i], host.ErrNoProxy) {
-			errs[i] = nil
-		} else if errs[i] == nil && (w.device == "" || len(states[i].Devices) > 0) {
-			targets = append(targets, target)
+// findCard looks among the tenant's own devices or else the host's, and then among those that have
+// orders, which may be away for a reload.
+func (w *withdrawal) findCard(book *orders.Book) error {
+	if w.device == "" {
+		return nil
+	}
+	var known []orders.Card
+	if w.all {
+		devices, _ := probe.List()
+		for i := range devices {
+			known = append(known, orders.CardOf(&devices[i]))
 		}
 	}
-	if err = errors.Join(errs...); len(targets) > 0 || err != nil {
-		return targets, err
-	}
-	if w.device != "" {
-		if _, err := os.Stat(filepath.Join("/sys/class/infiniband", filepath.Base(w.device))); err != nil {
-			return nil, fmt.Errorf("neither the host nor any sandbox has a device %q; see `runsc rdma devices`", w.device)
+	isIt := func(c orders.Card) bool { return c.IsCalled(w.device) }
+	if !slices.ContainsFunc(known, isIt) {
+		// No card has this name, so asking changes nothing.
+		answers, _ := w.ask(api.Obedience{Card: orders.Card{Device: "/"}})
+		for _, answer := range answers {
+			known = append(known, answer.Given...)
 		}
 	}
-	fmt.Println("No sandbox has a device to give back.")
-	return nil, nil
+	var names []string
+	for _, c := range known {
+		names = append(names, c.Device)
+	}
+	for _, o := range book.All() {
+		known = append(known, o.Card)
+	}
+	if i := slices.IndexFunc(known, isIt); i >= 0 {
+		w.scope.Card = known[i]
+		return nil
+	}
+	slices.Sort(names)
+	return fmt.Errorf("%s has no device %q; it has: %s", w.subject(), w.device, printable(cmp.Or(strings.Join(slices.Compact(names), ", "), "none")))
 }
 
-func (w *withdrawal) send(target host.Located, args api.Withdrawal) (api.Withdrawn, error) {
-	args.ContainerID, args.Device = target.SubcontainerID(), w.device
-	limit := host.Patience
-	if args.Revoke {
-		limit = answerTime
+func (w *withdrawal) subject() string { return describeTenant(w.scope.Tenant, "the node") }
+
+func describeTenant(t orders.Tenant, everyone string) string {
+	if t.Container != "" {
+		return printable(t.Name() + ", container " + t.Container)
 	}
-	result, err := host.Within(limit, func() (api.Withdrawn, error) { return host.Withdraw(target.Sandbox, args) })
-	if err != nil {
-		return result, fmt.Errorf("%s: %w", nameOf(target), err)
-	}
-	return result, nil
+	return printable(cmp.Or(t.Name(), everyone))
 }
 
-func (w *withdrawal) sendAll(targets []host.Located, args api.Withdrawal) ([]api.Withdrawn, []error) {
-	results, errs := make([]api.Withdrawn, len(targets)), make([]error, len(targets))
-	var sending sync.WaitGroup
-	for i, target := range targets {
-		sending.Go(func() {
-			results[i], errs[i] = w.send(target, args)
-			if running, err := target.IsSandboxRunning(); errs[i] != nil && err == nil && !running {
-				// It has ended meanwhile, and holds nothing.
-				errs[i] = nil
-			}
-		})
-	}
-	sending.Wait()
-	return results, errs
+// order enters an order for the scope. Each sandbox obeys it from then on, whether or not it is asked.
+func (w *withdrawal) order(state account.Admission) error {
+	return orders.Change(orders.Dir, nil, func(book *orders.Book) error {
+		book.Give(w.scope, state)
+		return nil
+	})
+}
+
+// ask has the targets obey. One that cannot be asked must not spare the others.
+func (w *withdrawal) ask(args api.Obedience) ([]api.Obeyed, error) {
+	answers, errs := host.AskAll(w.targets, answerTime, func(l host.Located) (api.Obeyed, error) {
+		return host.Obey(l.Sandbox, api.Obedience{ContainerID: l.SubcontainerID(), Card: cmp.Or(args.Card, w.scope.Card), Revoke: args.Revoke})
+	})
+	return answers, errors.Join(slices.DeleteFunc(errs, func(err error) bool { return w.all && errors.Is(err, host.ErrNoProxy) })...)
 }
 
 // revoke takes the devices back, and says so.
-func (w *withdrawal) revoke(targets []host.Located, then *account.Admission) error {
-	results, errs := w.sendAll(targets, api.Withdrawal{Admission: then, Revoke: true})
-	for i, result := range results {
-		if errs[i] != nil {
+func (w *withdrawal) revoke(args api.Obedience) error {
+	answers, err := w.ask(args)
+	for i, answer := range answers {
+		if answer.States == nil || w.all && len(answer.States) == 0 {
 			continue
 		}
-		fmt.Printf("%s: revoked %d device files of %s\n", nameOf(targets[i]), result.Revoked, withdrawnDevices(result))
-		if result.Abandoned > 0 {
-			errs[i] = fmt.Errorf("%s: the host would not let go of %v, which stays pinned until the sandbox ends", nameOf(targets[i]), pin.Size(result.Abandoned))
+		name, devices := nameOf(w.targets[i]), strings.Join(slices.Sorted(maps.Keys(answer.States)), ", ")
+		fmt.Printf("%s: revoked %d device files of %s\n", name, answer.Revoked, printable(cmp.Or(devices, "no device")))
+		if answer.Open > 0 {
+			fmt.Printf("%s: their traffic has stopped, and the host has yet to free %d\n", name, answer.Open)
+		}
+		if answer.Abandoned > 0 {
+			err = errors.Join(err, fmt.Errorf("%s: the host would not let go of %v, which stays pinned until the sandbox ends", name, pin.Size(answer.Abandoned)))
 		}
 	}
-	return errors.Join(errs...)
+	return err
 }
 
 func nameOf(target host.Located) string { return printable(target.Name()) }
-
-func withdrawnDevices(result api.Withdrawn) string {
-	return printable(cmp.Or(strings.Join(result.Devices, ", "), "no device"))
-}

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -23,9 +24,14 @@ type Flags struct {
 	NodePinLimit string
 	Checkpoint   string
 
-	// The rules of package reach. Empty is none.
+	// The rules of package reach. Empty is none, unless the flag was Given.
 	Peers, Sources, PKeys, TrafficClasses, ServiceLevels, Strict, VerbRate string
+	// Given may be nil.
+	Given func(flag string) bool
 }
+
+// An unset variable of a shell must not lift a rule.
+var errEmpty = errors.New("is empty; leave it out to have no rule")
 
 // Text returns where the value of --rdmaproxy-NAME is kept, or nil if it is not text.
 func (f *Flags) Text(name string) *string {
@@ -71,7 +77,7 @@ func (f Flags) Parse() (Config, error) {
 		return Config{}, fmt.Errorf("--rdmaproxy-checkpoint: %q is neither refuse nor revoke", f.Checkpoint)
 	}
 	for _, name := range reach.Names() {
-		if text := *f.Text(name); text != "" {
+		if text := *f.Text(name); text != "" || f.Given != nil && f.Given("rdmaproxy-"+name) {
 			if err := conf.Rules.Narrow(name, text); err != nil {
 				return Config{}, fmt.Errorf("--rdmaproxy-%s: %w", name, err)
 			}

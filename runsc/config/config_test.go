@@ -2,12 +2,15 @@ package config
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
+	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
@@ -86,4 +89,42 @@ func TestAnnotationsNarrowTheRulesOfEachContainer(t *testing.T) {
 	annotations[annotationPrefix+"peers.other"] = "10.9.0.0/24"
 	_, err = ContainerRules(conf.Rules, annotations, "trainer")
 	assert.ErrorContains(t, err, `peers.other": 10.9.0.0/24 is more than`)
+}
+
+func TestAMistakeNeverLiftsARule(t *testing.T) {
+	const peers = annotationPrefix + "peers"
+	_, err := Flags{Devices: "all", Given: func(flag string) bool { return flag == "rdmaproxy-peers" }}.Parse()
+	assert.ErrorContains(t, err, "--rdmaproxy-peers: is empty")
+	_, err = ContainerPinLimit(map[string]string{PinLimitAnnotation: "1GiB", PinLimitAnnotation + ".a": " "}, "a")
+	assert.ErrorContains(t, err, "is empty")
+	_, err = ContainerPinLimit(map[string]string{annotationPrefix + "pkeys": strings.Repeat("0-65535,", 1<<15)}, "a")
+	assert.ErrorContains(t, err, "the most is 256, with 262144")
+
+	mistyped := map[string]string{peers + ".wroker": "10.8.0.0/16"}
+	assert.ErrorContains(t, CheckTargets(mistyped, "worker"), "correct the name")
+	assert.ErrorContains(t, CheckTargets(mistyped, ""), "has no name")
+	assert.NoError(t, CheckTargets(mistyped, "wroker"))
+	mistyped[peers] = "default"
+	assert.NoError(t, CheckTargets(mistyped, "worker"))
+	rules, err := ContainerRules(reach.Rules{}, mistyped, "worker")
+	require.NoError(t, err)
+	assert.False(t, rules.RulesPaths())
+}
+
+func TestNamesAreTheSameUnderContainerdAndCRIO(t *testing.T) {
+	for _, annotations := range []map[string]string{
+		{"io.kubernetes.cri.container-name": "app", "io.kubernetes.cri.sandbox-name": "pod", "io.kubernetes.cri.sandbox-namespace": "ns"},
+		{"io.kubernetes.container.name": "app", "io.kubernetes.pod.name": "pod", "io.kubernetes.pod.namespace": "ns"},
+	} {
+		spec := &specs.Spec{Annotations: annotations}
+		assert.Equal(t, [2]string{"ns/pod", "app"}, [2]string{PodName(spec), ContainerName(spec)})
+	}
+}
+
+func BenchmarkLongestAnnotation(b *testing.B) {
+	annotations := map[string]string{annotationPrefix + "pkeys": strings.Repeat("0-65535,", 32000)}
+	for b.Loop() {
+		_, err := ContainerRules(reach.Rules{}, annotations, "")
+		require.NoError(b, err)
+	}
 }

@@ -27,5 +27,6 @@ func FromRunsc(conf *runsc.Config) (Config, error) {
 		ServiceLevels:  conf.RDMAProxyServiceLevels,
 		Strict:         strconv.FormatBool(conf.RDMAProxyStrict),
 		VerbRate:       conf.RDMAProxyVerbRate,
+		Given:          conf.IsFlagExplicitlySet,
 	}.Parse()
 }

@@ -6,8 +6,21 @@
 //	fill SEED, check SEED   write or compare a pattern, with the CPU
 //	write, read, send       move the whole buffer
 //	receive, wait           post the buffer for a send; wait for that send
+//	stall                   register $STALL_FILE on another thread
 //	flood                   write until a completion fails
 #include "endpoint.h"
+
+#include <pthread.h>
+
+static void *register_file(void *pd)
+{
+	int fd = open(MUST(getenv("STALL_FILE")), O_RDONLY);
+	size_t length = lseek(fd, 0, SEEK_END);
+
+	ibv_reg_mr(pd, map(NULL, length, PROT_READ, MAP_SHARED, fd, 0), length, IBV_ACCESS_REMOTE_READ);
+	puts("registered");
+	return NULL;
+}
 
 int main(void)
 {
@@ -33,6 +46,9 @@ int main(void)
 			CHECK_PATTERN(buffer, PEER_LENGTH, seed);
 		} else if (strcmp(command, "receive") == 0) {
 			post_receive(qp, local);
+		} else if (strcmp(command, "stall") == 0) {
+			CHECK_EQUAL(pthread_create(&(pthread_t){0}, NULL, register_file, pd), 0);
+			sleep(1);
 		} else if (strcmp(command, "flood") == 0) {
 			do
 				post(qp, IBV_WR_RDMA_WRITE, local, remote.buffer);

@@ -43,7 +43,7 @@ func TestUpgrade(t *testing.T) {
 				assert.Contains(t, before.Control(t, "rdma", "stats"), fmt.Sprintf("%.12s", before.ID))
 				revoke := rig.Spawn(t, before.Command("rdma", "revoke", before.ID))
 				assert.NotZero(t, revoke.Wait(t))
-				assert.Contains(t, revoke.Output(), "of a release that cannot")
+				assert.Contains(t, revoke.Output(), "another release of runsc")
 			}
 
 			sent := rig.SentPackets(t, rig.Device())

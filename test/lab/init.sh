@@ -20,7 +20,7 @@ ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 echo lab >/proc/sys/kernel/hostname
-echo +cpu +cpuset +memory +pids +rdma >/sys/fs/cgroup/cgroup.subtree_control
+echo +cpu +cpuset +io +memory +pids +rdma >/sys/fs/cgroup/cgroup.subtree_control
 ulimit -l unlimited -n 1048576
 
 # gVisor's memory is shared memory, and gets huge pages only with both of these.

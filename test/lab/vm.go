@@ -190,13 +190,15 @@ func (im *Image) boot(ctx context.Context, job Job, accel string) (int, error) {
 // qemu returns the command for the image's own QEMU: that of Debian 12 makes
 // the guest panic when its kernel patches its own code.
 func (im *Image) qemu(ctx context.Context, dir string, job Job, accel string) *exec.Cmd {
-	if accel == "tcg" {
-		accel += ",thread=multi"
-	}
 	kernel := filepath.Join(im.dir, "kernels", job.Kernel)
 	escape := strings.NewReplacer(",", ",,").Replace
 	// A busy host starves the guest, whose watchdogs would take that for a fault.
 	options := "console=ttyS0 loglevel=5 panic=-1 mitigations=off nowatchdog no_timer_check tsc=reliable"
+	if accel == "tcg" {
+		accel += ",thread=multi"
+		// On QEMU's emulation of nested paging, KVM's guests and this kernel itself sometimes crash.
+		options += " kvm_amd.npt=0"
+	}
 	if job.IOMMU {
 		options += " intel_iommu=on iommu.strict=1"
 	}

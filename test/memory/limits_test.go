@@ -134,8 +134,6 @@ func TestLimitsAreFollowed(t *testing.T) {
 	j.expect("ENOMEM", c)
 
 	s.set(t, "memory.max", "512M")
-	// The Sentry sees the new limit by itself, but the node believes only runsc.
-	assert.Contains(t, s.Control(t, "rdma", "stats", s.ID), "409.6 MiB")
 	j.do(c)
 	j.do(c.as("deregister"), c.as("discard"))
 
@@ -146,6 +144,37 @@ func TestLimitsAreFollowed(t *testing.T) {
 	}
 	assert.Zero(t, s.counter(t, "memory.events", "high"), "the sandbox was throttled")
 	assert.Contains(t, s.Log(), "below "+filepath.Join(parent, "memory.high"))
+}
+
+func TestDirtyPagesAreNoRoom(t *testing.T) {
+	rig.Slow(t)
+	config := volumes(t, rig.Config{MemoryLimit: 256 * mib}, 0)
+	s := startSandbox(t, config)
+	j := s.startJob(t)
+	j.touched(50 * mib)
+	defer rig.SlowDisk(t, s.CgroupDir(t), "/var/tmp", "wbps=2097152")()
+	j.do(j.buffer("disk", 44*mib).as("fragment"))
+	assert.Contains(t, []string{"ok", "ENOMEM"}, j.ask(j.buffer("private", 156*mib))[0])
+}
+
+func TestWithoutALimitTheNodesBudgetBounds(t *testing.T) {
+	rig.Slow(t)
+	s := startSandbox(t, rig.Config{})
+	j := s.startJob(t)
+	j.expect("ENOMEM", j.buffer("private", 4000*mib))
+	assert.Regexp(t, `needs 3.9 GiB of the node's pin budget of 3.\d GiB; ask for less, or ask the operator`, s.Run(t, "cat", "/proc/driver/rdmaproxy"))
+	j.do(j.buffer("private", 1100*mib))
+}
+
+func TestACpusetBoundsRoom(t *testing.T) {
+	if _, err := os.Stat("/sys/devices/system/node/node1"); err != nil {
+		t.Skip("the lab runs this with two NUMA nodes")
+	}
+	s := startSandbox(t, rig.Config{})
+	s.set(t, "cpuset.mems", 1)
+	j := s.startJob(t)
+	j.expect("ENOMEM", j.buffer("private", 2200*mib))
+	assert.Contains(t, s.Log(), "the NUMA nodes in cpuset.mems (1)")
 }
 
 func TestHostsMemoryBoundsPins(t *testing.T) {

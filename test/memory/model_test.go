@@ -55,13 +55,14 @@ type modelBuffer struct {
 // model draws steps, and knows what the client holds.
 type model struct {
 	*job
-	sandbox  sandbox
-	platform string
-	random   *rand.Rand
-	buffers  map[int]modelBuffer
-	live     []command
-	forked   bool
-	limit    int
+	sandbox      sandbox
+	platform     string
+	random       *rand.Rand
+	buffers      map[int]modelBuffer
+	live         []command
+	forked       bool
+	limit        int
+	liftSlowDisk func()
 
 	// At the first step, the card had basePages and baseCharge was charged.
 	basePages, baseCharge int
@@ -124,9 +125,10 @@ func (m *model) run() {
 			t.Logf("last steps: %q\nlast asked: %v\n%s", m.recent, m.asked, m.sandbox.Cgroup(t, "memory.stat"))
 		}
 	}()
-	for m.taken < *steps {
+	for m.changeHost(); m.taken < *steps; {
 		m.step()
 	}
+	m.liftSlowDisk()
 	assert.NotZero(t, m.outcomes["register ok"])
 	assert.NotZero(t, m.outcomes["register ENOMEM"])
 	assert.NotZero(t, m.outcomes["gpu_pass ok"])
@@ -204,7 +206,9 @@ func (m *model) step() {
 		m.take(command{name: "reap"})
 	case choice < 96 && m.affords(0, m.limit):
 		m.take(command{name: "fork"})
-	case choice >= 96:
+	case choice == 96:
+		m.changeHost()
+	case choice > 96:
 		m.changeLimit()
 	}
 }
@@ -263,6 +267,17 @@ func (m *model) changeLimit() {
 	m.sandbox.set(m.t, file, limit)
 	m.limit = limit
 	m.note(fmt.Sprint(file, " ", limit), "limit")
+}
+
+// changeHost slows the disk down or lets it be, and moves the sandbox among the NUMA nodes.
+func (m *model) changeHost() {
+	speed := []string{"max", "8388608"}[m.random.IntN(2)]
+	m.liftSlowDisk = rig.SlowDisk(m.t, m.sandbox.CgroupDir(m.t), "/var/tmp", "wbps="+speed)
+	nodes, _ := filepath.Glob("/sys/devices/system/node/node*")
+	first := m.random.IntN(len(nodes))
+	mems := fmt.Sprintf("%d-%d", first, first+m.random.IntN(len(nodes)-first))
+	m.sandbox.set(m.t, "cpuset.mems", mems)
+	m.note("disk "+speed+", nodes "+mems, "host")
 }
 
 func (m *model) note(step, outcome string) {

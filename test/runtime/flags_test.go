@@ -23,6 +23,7 @@ func TestBadSettingsStopCreate(t *testing.T) {
 		`--rdmaproxy-pin-limit: "120%".*such as 8GiB`:      {Flags: []string{"--rdmaproxy-pin-limit=120%"}},
 		`--rdmaproxy-devices: .*such as mlx5_0`:            {Flags: []string{"--rdmaproxy-devices=uverbs0"}},
 		`annotation "dev.gvisor.rdmaproxy.pin-limit".*80%`: {Annotations: map[string]string{"dev.gvisor.rdmaproxy.pin-limit": "lots"}},
+		`--rdmaproxy-peers: is empty`:                      {Flags: []string{"--rdmaproxy-peers="}},
 		`flag override disabled`:                           {Annotations: map[string]string{"dev.gvisor.flag.rdmaproxy-pin-limit": "100%"}},
 	} {
 		c := rig.New(t, cfg)

@@ -119,12 +119,16 @@ func startPod(t *testing.T, memoryLimit int, cfg rig.Config) *pod {
 	t.Cleanup(func() { _ = os.Remove(dir) })
 	p.setMemoryLimit(t, memoryLimit)
 	cfg.Devices, cfg.Rlimits = []string{}, []specs.POSIXRlimit{}
+	edit := cfg.Edit
 	cfg.Edit = func(spec *specs.Spec) {
 		spec.Linux.CgroupsPath = p.cgroup + "/pause"
 		spec.Annotations = map[string]string{
 			"io.kubernetes.cri.container-type":    "sandbox",
 			"io.kubernetes.cri.sandbox-name":      "trainer-0",
 			"io.kubernetes.cri.sandbox-namespace": "research",
+		}
+		if edit != nil {
+			edit(spec)
 		}
 	}
 	p.Container = rig.Start(t, cfg)

@@ -79,6 +79,20 @@ func TestPodIsolation(t *testing.T) {
 		assert.Contains(t, out, "Permission denied")
 	})
 
+	t.Run("a rule for one container is never dropped", func(t *testing.T) {
+		named := func(name string) rig.Config {
+			return rig.Config{Annotations: map[string]string{"dev.gvisor.rdmaproxy.peers.app": "10.8.0.0/16", "dev.gvisor.rdmaproxy.pin-limit.app": "64Mi"},
+				Edit: func(spec *specs.Spec) {
+					delete(spec.Annotations, "io.kubernetes.cri.container-name")
+					spec.Annotations["io.kubernetes.container.name"] = name
+				}}
+		}
+		assert.Contains(t, p.launch(t, "", named("app"), "cat", "/proc/driver/rdmaproxy").Init.Succeed(t), "pin_limit_bytes: 67108864")
+		run := p.launch(t, "", named("other"), "true").Init
+		assert.NotZero(t, run.Wait(t))
+		assert.Contains(t, run.Output(), "correct the name")
+	})
+
 	t.Run("a bad device fails only its container", func(t *testing.T) {
 		renumber := func(major, minor int64) rig.Config {
 			return rig.Config{Edit: func(spec *specs.Spec) { spec.Linux.Devices[0].Major, spec.Linux.Devices[0].Minor = major, minor }}
@@ -159,6 +173,8 @@ func TestPodBudgets(t *testing.T) {
 		assert.Equal(t, 2, value("registration_nanoseconds_count"))
 
 		served := metricNames(strings.Join(regexp.MustCompile(`(?m)^# TYPE .*`).FindAllString(text, -1), "\n"))
+		// There is no order to show.
+		served = metricNames(strings.Join(append(served, "runsc_rdma_node_orders"), " "))
 		assert.Equal(t, served, metricNames(readFile(t, "../../docs/reference.md")), "the manual lists what is served")
 		assert.Subset(t, served, metricNames(readFile(t, "../../deploy/prometheus/alerts.yaml")))
 	})

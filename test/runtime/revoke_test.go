@@ -5,7 +5,6 @@ package runtime
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -32,7 +31,6 @@ func TestRevokeAtAnyMoment(t *testing.T) {
 	rounds := 3
 	if rig.IsThorough() {
 		rounds = 200
-		useShadowPaging(t)
 	}
 	for _, platform := range rig.Platforms() {
 		t.Run(platform, func(t *testing.T) {
@@ -81,6 +79,7 @@ func TestRevokeAtAnyMoment(t *testing.T) {
 func TestRevokeAndDrainCommands(t *testing.T) {
 	rig.OnKernel(t, kernel)
 	c := rig.Start(t, rig.Config{}, "holder")
+	liftOrdersLater(t)
 	idle := rig.Resources(t)
 	hold := func() {
 		ask(t, c.Init, "open", "ok")
@@ -121,11 +120,25 @@ func TestRevokeAndDrainCommands(t *testing.T) {
 	ask(t, c.Init, "close", "ok")
 	assert.Contains(t, drain.Succeed(t), "revoked 0 ")
 
-	c.Control(t, "rdma", "resume", "--all")
+	assert.Contains(t, c.Control(t, "rdma", "resume", "--all"), "is still being drained of")
+	c.Control(t, "rdma", "resume", c.ID)
 	hold()
+
+	// A resume ends a drain that waits.
+	drain = rig.Spawn(t, c.Command("rdma", "drain", "--timeout=10m", c.ID))
+	drain.Expect(t, "draining: 1 device files open")
+	c.Control(t, "rdma", "resume", c.ID)
+	assert.NotZero(t, drain.Wait(t))
+	assert.Contains(t, drain.Output(), "a resume has ended the drain")
+	ask(t, c.Init, "pd", "ok")
+
 	assert.Contains(t, c.Control(t, "rdma", "drain", "--timeout=1s", c.ID), "revoked 1 ")
 	assert.Equal(t, idle, rig.Resources(t))
 	assert.Zero(t, hostPinned(t, c))
+
+	other := rig.Start(t, rig.Config{Runtime: rig.Runc}, "holder")
+	ask(t, other.Init, "open", "ok")
+	assert.Contains(t, failure(t, c, "rdma", "drain", "--all", "--device="+rig.Device()), fmt.Sprintf("still hold it: %d (holder)", other.PID(t)))
 }
 
 // addSoftRoCE makes a device that the test may delete.
@@ -188,18 +201,4 @@ func TestCheckpointRevokes(t *testing.T) {
 	serve(server, other, true)
 	assert.GreaterOrEqual(t, statsOf(t, restored).Pinned, poolMiB*mib)
 	server.Exit(t)
-}
-
-// useShadowPaging keeps the lab's KVM off emulated nested paging, on which
-// minutes of fork and mmap crash a virtual CPU, with or without RDMA.
-func useShadowPaging(t *testing.T) {
-	if _, err := os.Stat("/sys/module/kvm_amd"); err != nil || !rig.InLab() {
-		return
-	}
-	reload := func(option string) {
-		rig.Host(t, "modprobe", "-r", "kvm_amd")
-		rig.Host(t, "modprobe", "kvm_amd", option)
-	}
-	reload("npt=0")
-	t.Cleanup(func() { reload("npt=1") })
 }

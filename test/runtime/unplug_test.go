@@ -3,6 +3,8 @@
 package runtime
 
 import (
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,6 +20,31 @@ func observe(t *testing.T, config rig.Config) (*rig.Container, func() string) {
 		c.Init.Send(t, "")
 		return c.Init.Succeed(t)
 	}
+}
+
+func TestACardComesBackAfterAReload(t *testing.T) {
+	rig.LabOnly(t)
+	if rig.SoftRoCE() {
+		t.Skip("the lab runs this on the emulated ConnectX")
+	}
+	const device = "mlx5_1"
+	c := rig.Start(t, rig.Config{Device: device}, "holder")
+	ask(t, c.Init, "open", "ok")
+	pci := filepath.Base(strings.TrimSpace(rig.Host(t, "realpath", "/sys/class/infiniband/"+device+"/device")))
+	drive := func(action string) { rig.Host(t, "sh", "-ec", "echo "+pci+" >/sys/bus/pci/drivers/mlx5_core/"+action) }
+	drive("unbind")
+	assert.Contains(t, c.Run(t, "cat", "/proc/driver/rdmaproxy"), device+" lost")
+	drive("bind")
+	rig.Host(t, "sh", "-ec", `ip link set $(ls /sys/bus/pci/devices/`+pci+`/net) name roce1 mtu 4200 up; ip address add 10.79.0.2/24 dev roce1
+		ip neighbour add 10.79.0.2 lladdr $(cat /sys/class/net/roce1/address) dev roce1
+		until grep -q ACTIVE /sys/class/infiniband/`+device+`/ports/1/state; do sleep 0.1; done`)
+	ask(t, c.Init, "close", "ok")
+	ask(t, c.Init, "open", "ok")
+	first, second := rig.Introduce(t, c.Exec(t, "peer"), c.Exec(t, "peer"))
+	first.Do(t, "fill", 1)
+	first.Do(t, "write")
+	second.Do(t, "check", 1)
+	assert.Contains(t, c.Shell(t, "cat /sys/class/infiniband/"+device+"/ports/1/state; timeout 1 rping -s -a 10.79.0.2 || echo $?"), "ACTIVE\n124")
 }
 
 // TestRevokeLooksLikeRemoval uses up the second ConnectX, so its file comes last.

@@ -35,7 +35,7 @@ func binaries() []binary {
 		{path: sidecarDir + "/gvisor-sentry-prewarmer", cSource: "runsc/prewarmer/prewarmer.c", core: true},
 		{path: sidecarDir + "/gvisor-proc-umounter", cSource: "runsc/procumounter/procumounter.c", core: true},
 		{path: sidecarDir + "/runsc-fd-parking", cSource: "runsc/fdparking/fdparking.c", core: true},
-		{path: sidecarDir + "/runsc-metric-server", goPackage: gvisorModule + "/runsc/cmd/metricserver"},
+		{path: sidecarDir + "/runsc-metric-server", goPackage: "./runsc/metricserver"},
 		{path: sidecarDir + "/runsc-netgofer", goPackage: gvisorModule + "/runsc/cmd/netgofer"},
 		{path: sidecarDir + "/checkpointgofer", goPackage: gvisorModule + "/runsc/checkpointgofer"},
 		{path: "containerd-shim-runsc-v1", goPackage: "./runsc/shim"},

@@ -1,21 +1,43 @@
 package account
 
-import "github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
+import (
+	"fmt"
+	"slices"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
+)
 
 // Admission says whether a container may open a device and register memory on it.
 type Admission uint8
 
-// The admissions, from the mildest. They differ in why; all but the first refuse alike.
+// The admissions, from the mildest. All but the first refuse alike.
 const (
 	Admitted Admission = iota
 	Draining
 	KeptOut
+	// Lost is a device that the host has removed.
+	Lost
 
 	// NumAdmissions is one more than the highest.
 	NumAdmissions
 )
 
-func (a Admission) String() string { return [NumAdmissions]string{"open", "draining", "kept_out"}[a] }
+var admissionNames = [NumAdmissions]string{"open", "draining", "kept_out", "lost"}
+
+func (a Admission) String() string { return admissionNames[a] }
+
+// MarshalText implements encoding.TextMarshaler.
+func (a Admission) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (a *Admission) UnmarshalText(text []byte) error {
+	i := slices.Index(admissionNames[:], string(text))
+	if i < 0 {
+		return fmt.Errorf("%q is no state of a device", text)
+	}
+	*a = Admission(i)
+	return nil
+}
 
 // SetAdmission returns the one that held before.
 func (d *Device) SetAdmission(a Admission) (before Admission) {
@@ -41,6 +63,8 @@ func (a Admission) check(device string) error {
 		return refusal.New(refusal.Drain, "the operator is draining %s", device)
 	case KeptOut:
 		return refusal.New(refusal.Drain, "the operator has taken back %s", device)
+	case Lost:
+		return refusal.New(refusal.Drain, "the host has lost %s", device).Advising("try again once it is back, or else restart the container")
 	}
 	return nil
 }

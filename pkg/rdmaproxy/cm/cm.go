@@ -48,16 +48,16 @@ type Device struct {
 // Grant is the container that opened a channel.
 type Grant interface {
 	Account() *account.Container
-	// Device looks a device up by the host's index, and reports false if the
+	// Device looks a device up by the host's index and its node GUID, and reports false if the
 	// container does not have it.
-	Device(index uint32) (Device, bool)
+	Device(index uint32, guid uint64) (Device, bool)
 }
 
 // nobody is the Grant of a channel that a checkpoint has brought back.
 type nobody struct{ container *account.Container }
 
-func (n nobody) Account() *account.Container { return n.container }
-func (nobody) Device(uint32) (Device, bool)  { return Device{}, false }
+func (n nobody) Account() *account.Container        { return n.container }
+func (nobody) Device(uint32, uint64) (Device, bool) { return Device{}, false }
 
 // Observer is called after each request for a known command.
 type Observer func(container, command string, err error, took time.Duration)

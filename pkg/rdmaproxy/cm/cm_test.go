@@ -453,7 +453,7 @@ func TestIDsFollowTheMemoryLimit(t *testing.T) {
 func TestRevokeEndsOnlyTheIDsOnItsDevice(t *testing.T) {
 	w := newWorld(t, nil)
 	taken, kept := w.bound(w.a, roce), w.bound(w.a, iwarp)
-	w.a.Revoke(func(index uint32) bool { return index == roce })
+	w.a.Revoke(func(d *account.Device) bool { return d.Name() == fmt.Sprint(roce) })
 	assert.Len(t, w.kernel.ids, 1)
 	assert.Equal(t, seenEvent{uid: guestUID, id: taken, kind: abi.EventDeviceRemoval}, w.event(w.a))
 	require.ErrorIs(t, w.try(w.a, abi.OpListen, args{"id": taken}), unix.ENXIO)

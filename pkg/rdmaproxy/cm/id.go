@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"encoding/binary"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -148,7 +149,7 @@ func (c *Channel) findDevice(id *id) error {
 		return nil
 	}
 	index := abi.ByteOrder.Uint32(r.Out[abi.AddrDeviceIndex:])
-	device, granted := c.grant().Device(index)
+	device, granted := c.grant().Device(index, binary.BigEndian.Uint64(r.Out[abi.AddrGUID:]))
 	if !granted || device.Admission() != account.Admitted {
 		return errStranger
 	}

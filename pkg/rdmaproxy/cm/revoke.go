@@ -12,14 +12,14 @@ import (
 )
 
 // Revoke does to the ids on some devices what their removal does on Linux. Each gets
-// DEVICE_REMOVAL, and can then only be destroyed. taken knows the host's indexes.
-func (c *Channel) Revoke(taken func(index uint32) bool) {
+// DEVICE_REMOVAL, and can then only be destroyed.
+func (c *Channel) Revoke(taken func(*account.Device) bool) {
 	<-c.turn
 	defer c.unlock()
 	c.removeIDs(func(id *id) bool {
 		// A device that the container is being kept out of is a stranger already.
 		isStranger := errors.Is(c.findDevice(id), errStranger)
-		return isStranger || id.device != nil && taken(id.device.index)
+		return isStranger || id.device != nil && taken(id.device.Device.Device)
 	})
 }
 

@@ -33,7 +33,7 @@ type grant struct{ container *account.Container }
 
 func (g grant) Account() *account.Container { return g.container }
 
-func (g grant) Device(i uint32) (Device, bool) {
+func (g grant) Device(i uint32, _ uint64) (Device, bool) {
 	return Device{Device: g.container.Device(fmt.Sprint(i)), IWARP: i == iwarp, ShownIndex: i}, i == roce || i == iwarp
 }
 

@@ -96,7 +96,8 @@ func NewLedger(c Config) *Ledger {
 	if l.room.node = c.Node; c.Node == nil {
 		l.room.node = alone{l.room.gauge}
 	}
-	l.mirrors.init(c.MaxMapCount)
+	l.SetMaxMapCount(c.MaxMapCount)
+	l.mirrors.turn = newPermits(1)
 	l.mirrors.alwaysWritable = c.HostPinsForWriting
 	return l
 }

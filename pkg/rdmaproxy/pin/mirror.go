@@ -60,12 +60,10 @@ type mirrors struct {
 	awaited int
 }
 
-func (m *mirrors) init(maxMapCount int) {
-	if maxMapCount == 0 {
-		maxMapCount = defaultMaxMapCount
-	}
-	m.maxMappings, m.maxBrief = maxMapCount/2, max(maxMapCount/2, maxMapCount-sentryMappings)
-	m.turn = newPermits(1)
+// SetMaxMapCount changes Config.MaxMapCount. It must come before any pin.
+func (l *Ledger) SetMaxMapCount(count int) {
+	count = cmp.Or(count, defaultMaxMapCount)
+	l.mirrors.maxMappings, l.mirrors.maxBrief = count/2, max(count/2, count-sentryMappings)
 }
 
 // Mirror lays out a region for a host that pins exactly the region's length.

@@ -51,3 +51,10 @@ func (c *claim) most() uint64 {
 	}
 	return bytes
 }
+
+// Publish tells the Node again what the sandbox holds.
+func (l *Ledger) Publish() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.publishLocked()
+}

@@ -94,7 +94,8 @@ func (set Prefixes) coversByHalves(prefix netip.Prefix) bool {
 }
 
 func narrowNumbers(set *[]uint16, entries []string, highest, mask uint64, example string) error {
-	wanted := make([]bool, mask+1)
+	// Each range opens at its first number and closes after its last, so a long one costs no more.
+	edges := make([]int32, highest+2)
 	for _, entry := range entries {
 		from, to, isRange := strings.Cut(entry, "-")
 		if !isRange {
@@ -102,9 +103,14 @@ func narrowNumbers(set *[]uint16, entries []string, highest, mask uint64, exampl
 		}
 		first, last := parseNumber(from), parseNumber(to)
 		if first > last || last > highest {
-			return fmt.Errorf("%q is no number or range up to %d; give a list such as %s", entry, highest, example)
+			return fmt.Errorf("%.50q is no number or range up to %d; give a list such as %s", entry, highest, example)
 		}
-		for n := first; n <= last; n++ {
+		edges[first]++
+		edges[last+1]--
+	}
+	wanted, open := make([]bool, mask+1), int32(0)
+	for n := range highest + 1 {
+		if open += edges[n]; open > 0 {
 			wanted[n&mask] = true
 		}
 	}
@@ -139,7 +145,7 @@ func (r *Rules) narrowStrict(text string) error {
 	strict, err := strconv.ParseBool(text)
 	switch {
 	case err != nil:
-		return fmt.Errorf("%q is neither true nor false", text)
+		return fmt.Errorf("%.50q is neither true nor false", text)
 	case r.Strict && !strict:
 		return tooWide(text)
 	}
@@ -151,7 +157,7 @@ func (r *Rules) narrowVerbRate(text string) error {
 	perSecond, err := strconv.ParseUint(text, 10, 30)
 	switch {
 	case err != nil || perSecond == 0:
-		return fmt.Errorf("%q is no rate; give a number of verbs a second, such as 1000", text)
+		return fmt.Errorf("%.50q is no rate; give a number of verbs a second, such as 1000", text)
 	case r.VerbRate != 0 && float64(perSecond) > r.VerbRate:
 		return tooWide(text)
 	}

@@ -27,7 +27,7 @@ func parsePrefixes(entries []string) (Prefixes, error) {
 			prefix, err = addr.Prefix(addr.BitLen())
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%q is no address or prefix; give a list such as 10.8.0.0/16,fd00::/48", entry)
+			return nil, fmt.Errorf("%.50q is no address or prefix; give a list such as 10.8.0.0/16,fd00::/48", entry)
 		}
 		if prefix != prefix.Masked() {
 			return nil, fmt.Errorf("%q has bits set past its length; give %v for the subnet, or %v alone", entry, prefix.Masked(), prefix.Addr())

@@ -102,6 +102,7 @@ func queryDevice(attrs nldev.Attrs) (topology.Device, error) {
 	switch {
 	case err == nil:
 		dev.Uverbs = charDev(uverbs)
+		dev.HostUverbs = dev.Uverbs.Name
 		dev.DriverID = topology.DriverID(uverbs.U32(nldev.AttrUverbsDriverID))
 	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.EOPNOTSUPP):
 		// ib_uverbs is not loaded, or the device is for the kernel alone.

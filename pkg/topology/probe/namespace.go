@@ -47,20 +47,28 @@ func (ns *namespace) run(fn func() error) error {
 	if ns.file == nil {
 		return fn()
 	}
+	return ns.runPrivately(fn)
+}
+
+// runPrivately is run for an fn whose mounts nobody else must see.
+func (ns *namespace) runPrivately(fn func() error) error {
 	return onSpareThread(func() error {
 		// The thread lives on, and must keep neither namespace alive.
 		defer rejoinLater(threadNetNS)()
 		defer rejoinLater(threadMountNS)()
-		if err := unix.Setns(int(ns.file.Fd()), unix.CLONE_NEWNET); err != nil {
-			return fmt.Errorf("entering the sandbox's network namespace: %w", err)
-		}
-		// A sysfs mount shows the network namespace of whoever made it.
 		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-			return fmt.Errorf("creating a mount namespace: %w", err)
+			return fmt.Errorf("creating a mount namespace, which needs CAP_SYS_ADMIN: %w", err)
 		}
 		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 			return fmt.Errorf("making mounts private: %w", err)
 		}
+		if ns.file == nil {
+			return fn()
+		}
+		if err := unix.Setns(int(ns.file.Fd()), unix.CLONE_NEWNET); err != nil {
+			return fmt.Errorf("entering the sandbox's network namespace: %w", err)
+		}
+		// A sysfs mount shows the network namespace of whoever made it.
 		const flags = unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 		if err := unix.Mount("sysfs", string(hostSys), "sysfs", flags, ""); err != nil {
 			return fmt.Errorf("mounting sysfs for the sandbox's network namespace: %w", err)
@@ -117,7 +125,7 @@ func serveOffMainThread(jobs <-chan func(), settled chan struct{}) {
 // detachedMount returns dir as the root of a read-only mount of its own. A
 // plain descriptor of dir would lead, through "..", to the host's whole tree.
 func detachedMount(dir string) (*os.File, error) {
-	fd, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	fd, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 	if err != nil {
 		return nil, fmt.Errorf("cloning the mount of %s, which needs CAP_SYS_ADMIN: %w", dir, err)
 	}
@@ -126,7 +134,7 @@ func detachedMount(dir string) (*os.File, error) {
 		Attr_set:    unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOEXEC,
 		Propagation: unix.MS_PRIVATE,
 	}
-	if err := unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, &attr); err != nil {
+	if err := unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr); err != nil {
 		_ = file.Close()
 		return nil, fmt.Errorf("making the mount of %s read-only, which needs Linux 5.12: %w", dir, err)
 	}

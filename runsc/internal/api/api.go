@@ -9,6 +9,8 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/nodebudget"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/orders"
 )
 
 // Methods of the Sentry's control server. It has them only if the sandbox can
@@ -16,29 +18,34 @@ import (
 const (
 	// SetCgroups takes Cgroups. It comes before the first AddContainer.
 	SetCgroups = "RDMA.SetCgroups"
-	// GetTerms returns nodebudget.Terms.
+	// GetTerms returns a Standing.
 	GetTerms = "RDMA.GetTerms"
-	// JoinNode takes a Node. It follows SetCgroups.
+	// JoinNode takes a Node. It follows SetCgroups, and comes again with a repair.
 	JoinNode = "RDMA.JoinNode"
 	// AddContainer takes a Container that is about to start or be restored.
 	AddContainer = "RDMA.AddContainer"
 	// SendFiles takes Files, where one call cannot carry all of a Container's.
 	SendFiles = "RDMA.SendFiles"
-	// WatchDevices takes Files: for each of a container's devices, a file that cannot be
-	// read once the host is removing it. It follows AddContainer.
+	// WatchDevices takes Files: the results of probe.Anchors. It follows AddContainer.
 	WatchDevices = "RDMA.WatchDevices"
 	// UpdateContainer takes an Update.
 	UpdateContainer = "RDMA.UpdateContainer"
 	// GetStats takes a StatsQuery, and returns Stats.
 	GetStats = "RDMA.GetStats"
-	// Withdraw takes a Withdrawal, and returns Withdrawn.
-	Withdraw = "RDMA.Withdraw"
+	// Obey takes an Obedience, and returns Obeyed.
+	Obey = "RDMA.Obey"
+	// GetOrders returns the last orders.Book that the sandbox could read.
+	GetOrders = "RDMA.GetOrders"
+	// SetOutlet takes an Outlet.
+	SetOutlet = "RDMA.SetOutlet"
 )
 
 // Cgroups holds the results of memcg.Open.
 type Cgroups struct {
 	urpc.FilePayload
 	memcg.Layout
+	// MaxMapCount is the host's vm.max_map_count.
+	MaxMapCount int
 }
 
 // Node holds a read-only mount of nodebudget.Dir, and then the files of Registry.Add.
@@ -87,22 +94,36 @@ type Container struct {
 	Annotations map[string]string
 }
 
-// Withdrawal changes who has which devices.
-type Withdrawal struct {
-	// ContainerID and Device are empty for all.
-	ContainerID, Device string
-	// Admission is set first, if it is not nil.
-	Admission *account.Admission
-	Revoke    bool
+// Outlet holds the file of a ratelog.Outlet.
+type Outlet struct {
+	urpc.FilePayload
+	IsJournal bool
 }
 
-// Withdrawn says how things stand in a Withdrawal's scope.
-type Withdrawn struct {
-	// Devices names those in the scope. If Device is unknown, it is empty and nothing has changed.
-	Devices []string
-	// Given names all that the containers have.
-	Given []string
-	// Revoked and Open count device files.
+// Standing is a sandbox's place in the node's budget.
+type Standing struct {
+	nodebudget.Terms
+	Joined bool
+}
+
+// Obedience has a sandbox read the node's orders again, and revoke what they keep out. Its file, if
+// it has one, is a read-only mount of orders.Dir.
+type Obedience struct {
+	urpc.FilePayload
+	// ContainerID is empty for all.
+	ContainerID string
+	Card        orders.Card
+	// Revoke takes back all that is in this scope, whatever the orders say.
+	Revoke bool
+}
+
+// Obeyed says how things stand in an Obedience's scope.
+type Obeyed struct {
+	// States holds the worst of each device.
+	States map[string]account.Admission
+	// Given names all that the containers have, whichever Card was asked about.
+	Given []orders.Card
+	// Revoked and Open count device files. One that is revoked is open until the host has freed all of it.
 	Revoked, Open int
 	// Pinned adds up the regions and queues that are left.
 	Pinned uint64

@@ -1,5 +1,9 @@
 package api
 
+import (
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/orders"
+)
+
 // StatsVersion is the version of the JSON form of Stats, which `runsc rdma stats
 // --json` prints. Fields may be added within a version.
 const StatsVersion = 1
@@ -44,7 +48,7 @@ type ContainerStats struct {
 	ID      string   `json:"id"`
 	Name    string   `json:"name,omitempty"`
 	Devices []string `json:"devices"`
-	// States holds the devices that are not open to the container: draining or kept_out.
+	// States holds the devices that are not open to the container: draining, kept_out or lost.
 	States map[string]string `json:"device_states,omitempty"`
 	Usage
 	Processes []Process `json:"processes"`
@@ -68,6 +72,11 @@ type NodeStats struct {
 	Limit  uint64 `json:"limit_bytes"`
 	// Sandboxes has the largest first.
 	Sandboxes []*Stats `json:"sandboxes"`
+	// Cards and Tenants are the operator's orders.
+	Cards   []orders.Order `json:"card_orders"`
+	Tenants []orders.Order `json:"tenant_orders"`
+	// Error says what is wrong with the node's own state.
+	Error string `json:"error,omitempty"`
 }
 
 // Process is a process that has pinned memory. It may have exited since.

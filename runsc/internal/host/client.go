@@ -41,24 +41,12 @@ func call(s *sandbox.Sandbox, method string, arg, result any) error {
 	err = conn.Call(method, arg, result)
 	switch remote, isRemote := errors.AsType[urpc.RemoteError](err); {
 	case isRemote && remote.Message == urpc.ErrUnknownMethod.Error():
+		if method != api.GetStats && call(s, api.GetStats, &api.StatsQuery{}, new(api.Stats)) == nil {
+			return errors.New("another release of runsc has started the sandbox; use that, or start the sandbox anew")
+		}
 		return ErrNoProxy
 	case err != nil && !isRemote:
 		return fmt.Errorf("%w: %w", errNoAnswer, err)
 	}
 	return err
-}
-
-// Stats asks a sandbox what it has pinned.
-func Stats(s *sandbox.Sandbox, query api.StatsQuery) (*api.Stats, error) {
-	stats := new(api.Stats)
-	if err := call(s, api.GetStats, &query, stats); err != nil {
-		return nil, err
-	}
-	stats.Sandbox, stats.Pod, stats.Namespace = s.ID, s.PodName, s.Namespace
-	return stats, nil
-}
-
-// Withdraw revokes, drains or resumes a sandbox's devices.
-func Withdraw(s *sandbox.Sandbox, args api.Withdrawal) (result api.Withdrawn, err error) {
-	return result, call(s, api.Withdraw, &args, &result)
 }

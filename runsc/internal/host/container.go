@@ -11,7 +11,6 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/runsc/container"
-	"gvisor.dev/gvisor/runsc/specutils"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology/probe"
@@ -27,7 +26,7 @@ func sendContainer(conf config.Config, c *container.Container, hasGPU bool) erro
 	if err != nil {
 		return err
 	}
-	args := api.Container{ID: c.ID, Name: specutils.ContainerName(c.Spec), Refused: nodes.refused, MemoryLimit: memoryLimit(c.Spec), HasGPU: hasGPU}
+	args := api.Container{ID: c.ID, Name: config.ContainerName(c.Spec), Refused: nodes.refused, MemoryLimit: memoryLimit(c.Spec), HasGPU: hasGPU}
 	if args.PinLimit, err = config.ContainerPinLimit(c.Spec.Annotations, args.Name); err != nil {
 		return err
 	}
@@ -42,7 +41,10 @@ func sendContainer(conf config.Config, c *container.Container, hasGPU bool) erro
 	args.Nodes = slices.DeleteFunc(slices.Clone(c.Spec.Linux.Devices), func(dev specs.LinuxDevice) bool {
 		return !slices.ContainsFunc(nodes.proxied, func(n probe.Node) bool { return n.Path == dev.Path })
 	})
-	desc, sysfsDirs, err := probe.Collect(probe.Request{NetNS: fmt.Sprintf("/proc/%d/ns/net", c.Sandbox.Getpid()), Nodes: nodes.proxied})
+	if err := checkOrders(); err != nil {
+		return err
+	}
+	desc, sysfsDirs, err := probe.Collect(probe.Request{NetNS: netNSOf(c), Nodes: nodes.proxied})
 	if err != nil {
 		return err
 	}
@@ -69,35 +71,29 @@ func sendContainer(conf config.Config, c *container.Container, hasGPU bool) erro
 	if err := call(c.Sandbox, api.AddContainer, &args, nil); err != nil {
 		return err
 	}
-	return watchDevices(c, desc.Devices)
+	return sendAnchors(c, desc)
 }
 
-// watchDevices hands over an attribute of each uverbs node. It goes first when a device is
-// removed, while the device itself stays for as long as a file is open.
-func watchDevices(c *container.Container, devices []topology.Device) error {
+func netNSOf(c *container.Container) string {
+	return fmt.Sprintf("/proc/%d/ns/net", c.Sandbox.Getpid())
+}
+
+// sendAnchors lets the sandbox see its devices go and come back.
+func sendAnchors(c *container.Container, desc *topology.Description) error {
+	anchors, err := probe.Anchors(netNSOf(c), desc)
+	defer closeAll(anchors)
 	batch := api.Files{ID: c.ID}
-	for i, dev := range devices {
-		file, err := os.Open(fmt.Sprintf("/sys/dev/char/%d:%d/dev", dev.Uverbs.Major, dev.Uverbs.Minor))
+	for batch.Files = range slices.Chunk(anchors, api.MaxFiles) {
 		if err == nil {
-			if batch.Files = append(batch.Files, file); len(batch.Files) < api.MaxFiles && i < len(devices)-1 {
-				continue
-			}
 			err = call(c.Sandbox, api.WatchDevices, &batch, nil)
 		}
-		closeAll(batch.Files)
-		if err != nil {
-			return fmt.Errorf("watching %s: %w", dev.Name, err)
-		}
-		batch.Files, batch.Sent = nil, i+1
+		batch.Sent += len(batch.Files)
 	}
-	return nil
+	return err
 }
 
 // sendUpdate makes the pin budgets follow `runsc update`.
-func sendUpdate(root string, c *container.Container) error {
-	if err := RaiseCap(root, c); err != nil {
-		return err
-	}
+func sendUpdate(c *container.Container) error {
 	return ignoreNoProxy(call(c.Sandbox, api.UpdateContainer, &api.Update{ID: c.ID, MemoryLimit: memoryLimit(c.Spec)}, nil))
 }
 

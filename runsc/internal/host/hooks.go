@@ -15,6 +15,7 @@ import (
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology/probe"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 )
 
 // InstallHooks makes runsc use the proxy when it has --rdmaproxy.
@@ -38,10 +39,10 @@ func (extension) BeforeCreate(runscConf *runsc.Config, spec *specs.Spec) error {
 	if err != nil || !runscConf.RDMAProxy {
 		return err
 	}
-	if _, err := config.ContainerPinLimit(spec.Annotations, specutils.ContainerName(spec)); err != nil {
+	if _, err := config.ContainerPinLimit(spec.Annotations, config.ContainerName(spec)); err != nil {
 		return err
 	}
-	rules, err := config.ContainerRules(conf.Rules, spec.Annotations, specutils.ContainerName(spec))
+	rules, err := config.ContainerRules(conf.Rules, spec.Annotations, config.ContainerName(spec))
 	if err != nil {
 		return err
 	}
@@ -55,9 +56,7 @@ func (extension) BeforeStart(runscConf *runsc.Config, c *container.Container) er
 	}
 	conf, err := config.FromRunsc(runscConf)
 	if err == nil && isRoot {
-		err = sendCgroups(runscConf.RootDir, c)
-	} else if err == nil {
-		err = RaiseCap(runscConf.RootDir, c)
+		err = introduce(Located{c, absolute(runscConf.RootDir)}, runscConf.LogFilename)
 	}
 	if err == nil {
 		err = sendContainer(conf, c, specutils.GPUFunctionalityRequested(c.Spec, runscConf))
@@ -71,6 +70,25 @@ func (extension) BeforeStart(runscConf *runsc.Config, c *container.Container) er
 	return nil
 }
 
+// introduce tells a new sandbox of the node. No untrusted code has run in it yet, so its terms can
+// be believed.
+func introduce(l Located, logFile string) error {
+	if err := forwardWarnings(logFile, l.Tenant().Name(), l.Sandbox); err != nil {
+		return err
+	}
+	if err := sendCgroups(l.Container); err != nil {
+		return err
+	}
+	if _, err := Obey(l.Sandbox, api.Obedience{}); err != nil {
+		return err
+	}
+	if err := joinBudget(l); err != nil {
+		return err
+	}
+	_, err := TendBudget()
+	return err
+}
+
 func (extension) ExplainExit(conf *runsc.Config, c *container.Container, err error) error {
 	if !conf.RDMAProxy || c.Sandbox == nil {
 		return err
@@ -80,7 +98,7 @@ func (extension) ExplainExit(conf *runsc.Config, c *container.Container, err err
 
 // AfterUpdate ignores --rdmaproxy, which `runsc update` need not be given.
 func (extension) AfterUpdate(conf *runsc.Config, c *container.Container) error {
-	if err := sendUpdate(conf.RootDir, c); err != nil {
+	if err := sendUpdate(c); err != nil {
 		return fmt.Errorf("rdmaproxy: updating the pin budget: %w", err)
 	}
 	return nil

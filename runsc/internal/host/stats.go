@@ -3,39 +3,28 @@ package host
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
-	"time"
-
-	"gvisor.dev/gvisor/pkg/log"
+	"strings"
 
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/nodebudget"
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/orders"
 )
-
-// Patience is how long a sandbox may take to answer a question.
-const Patience = 5 * time.Second
-
-// Stats asks the container's sandbox, whose budget the node then knows too.
-func (l Located) Stats(query api.StatsQuery) (*api.Stats, error) {
-	if err := RaiseCap(l.Root, l.Container); err != nil {
-		log.Warningf("rdmaproxy: telling the node of the budget of %s: %v", l.Sandbox.ID, err)
-	}
-	return Stats(l.Sandbox, query)
-}
 
 // NodeStats asks every sandbox that has the proxy. One that does not answer in time
 // is listed with what the node knows of it.
 func NodeStats(roots []string, query api.StatsQuery) *api.NodeStats {
-	node := &api.NodeStats{Version: api.StatsVersion, Sandboxes: []*api.Stats{}}
-	sandboxes := Sandboxes(roots)
-	answers, errs := make([]*api.Stats, len(sandboxes)), make([]error, len(sandboxes))
-	var asking sync.WaitGroup
-	for i, l := range sandboxes {
-		asking.Go(func() { answers[i], errs[i] = Within(Patience, func() (*api.Stats, error) { return l.Stats(query) }) })
+	node := &api.NodeStats{Version: api.StatsVersion, Sandboxes: []*api.Stats{}, Cards: []orders.Order{}, Tenants: []orders.Order{}}
+	_, budgetErr := TendBudget()
+	book, err := orders.Read(orders.Dir)
+	if err == nil {
+		node.Cards, node.Tenants = append(node.Cards, book.Cards...), append(node.Tenants, book.Tenants...)
 	}
-	asking.Wait()
+	if err = cmp.Or(err, budgetErr); err != nil && !isRootless(err) {
+		node.Error = err.Error()
+	}
+	sandboxes := Sandboxes(roots)
+	answers, errs := AskAll(sandboxes, Patience, func(l Located) (*api.Stats, error) { return l.Stats(query) })
 
 	uses, _ := nodebudget.Read(nodebudget.Dir)
 	for _, use := range uses {
@@ -49,7 +38,7 @@ func NodeStats(roots []string, query api.StatsQuery) *api.NodeStats {
 		case errors.Is(errs[i], ErrNoProxy):
 			continue
 		case errs[i] != nil:
-			stats = &api.Stats{Version: api.StatsVersion, Sandbox: l.Sandbox.ID, Pod: l.Sandbox.PodName, Namespace: l.Sandbox.Namespace, Error: errs[i].Error()}
+			stats = l.label(&api.Stats{Version: api.StatsVersion, Error: errs[i].Error()})
 			if use >= 0 {
 				stats.Pinned = uses[use].Pinned
 			}
@@ -65,21 +54,17 @@ func NodeStats(roots []string, query api.StatsQuery) *api.NodeStats {
 	return node
 }
 
-// Within gives up on a call that takes too long, which goes on by itself.
-func Within[T any](limit time.Duration, call func() (T, error)) (T, error) {
-	type outcome struct {
-		value T
-		err   error
+// Stats asks the container's sandbox what it has pinned.
+func (l Located) Stats(query api.StatsQuery) (*api.Stats, error) {
+	stats := new(api.Stats)
+	if err := call(l.Sandbox, api.GetStats, &query, stats); err != nil {
+		return nil, err
 	}
-	done := make(chan outcome, 1)
-	go func() {
-		value, err := call()
-		done <- outcome{value, err}
-	}()
-	select {
-	case o := <-done:
-		return o.value, o.err
-	case <-time.After(limit):
-		return *new(T), fmt.Errorf("no answer within %v; the sandbox may be frozen", limit)
-	}
+	return l.label(stats), nil
+}
+
+func (l Located) label(stats *api.Stats) *api.Stats {
+	stats.Sandbox = l.Sandbox.ID
+	stats.Namespace, stats.Pod, _ = strings.Cut(l.pod(), "/")
+	return stats
 }

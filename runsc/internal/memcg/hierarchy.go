@@ -6,11 +6,10 @@ import (
 	"math"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
-	"gvisor.dev/gvisor/pkg/log"
 
+	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 )
 
@@ -25,8 +24,6 @@ const (
 	// it is ample times that much.
 	smallNeed, ample = 32 << 20, 16
 )
-
-var readErrors = log.BasicRateLimitedLogger(time.Minute)
 
 // level is one cgroup.
 type level struct {
@@ -90,7 +87,7 @@ func (h *Hierarchy) Refresh() uint64 {
 			if limit, err := readBytes(fd); err == nil {
 				l.limits[j].Store(limit)
 			} else {
-				readErrors.Warningf("rdmaproxy: reading %s: %v", l.limitNames[j], err)
+				ratelog.Warnf("reading %s: %v", l.limitNames[j], err)
 			}
 		}
 		if limit, _ := l.limit(); i < h.own {
@@ -144,7 +141,7 @@ func (h *Hierarchy) Room(need, pinnedCache uint64, neighbours []Neighbour) pin.R
 		}
 		if err != nil {
 			// To refuse is safe; to guess could get the sandbox killed.
-			readErrors.Warningf("rdmaproxy: reading the memory usage under %s: %v", name, err)
+			ratelog.Warnf("reading the memory usage under %s: %v", name, err)
 		}
 		if free < room.Bytes {
 			room = pin.Room{Bytes: free, Soon: soon, Limit: name, Shared: i >= h.own}

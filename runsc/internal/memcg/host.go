@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/bitmap"
 
+	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 )
 
@@ -26,7 +27,7 @@ func (h *host) room() pin.Room {
 	var text [2048]byte
 	n, err := unix.Pread(h.meminfoFD, text[:], 0)
 	if err != nil {
-		readErrors.Warningf("rdmaproxy: reading the host's available memory: %v", err)
+		ratelog.Warnf("reading the host's available memory: %v", err)
 		n = 0
 	}
 	room := roomIn(text[:n], "", "MemAvailable:")

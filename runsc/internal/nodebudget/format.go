@@ -7,17 +7,18 @@
 package nodebudget
 
 import (
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
-	gvisorfd "gvisor.dev/gvisor/pkg/fd"
 	"gvisor.dev/gvisor/pkg/seccomp"
 
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/statefile"
+
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
-	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
 // Dir is the same for every --root. Only root can enter its parent.
@@ -29,14 +30,13 @@ const (
 	generationName = "generation"
 	// version is the format's. Members may be added to the index within a version.
 	version = 1
-
-	// The filter allows these for sysfs already.
-	openFlags = topology.OpenFlags
 )
 
 type index struct {
 	Version   int     `json:"version"`
 	Sandboxes []Entry `json:"sandboxes"`
+	// Partial says that a repair has yet to enter some of the sandboxes.
+	Partial bool `json:"partial,omitempty"`
 }
 
 // Entry is what runsc vouches for about one sandbox.
@@ -47,6 +47,10 @@ type Entry struct {
 	Root    string `json:"root"`
 	// Cap is the most that it can take of the node's budget.
 	Cap uint64 `json:"cap"`
+	// Vouched is the most that runsc has seen its memory limit allow. A sandbox that was found
+	// to claim more is Distrusted, and has that as its cap.
+	Vouched    uint64 `json:"vouched,omitempty"`
+	Distrusted bool   `json:"distrusted,omitempty"`
 	// Cgroups holds its memcg.Layout.Inodes.
 	Cgroups []uint64 `json:"cgroups"`
 	Terms
@@ -64,6 +68,9 @@ func (t Terms) Budget(memoryLimit uint64) uint64 {
 	return t.PinLimit.Budget(memoryLimit, t.HostMemory, t.NodeLimit)
 }
 
+// Most returns its budget under any memory limit, since that can be raised behind runsc's back.
+func (t Terms) Most() uint64 { return min(cmp.Or(t.PinLimit.Bytes, t.NodeLimit), t.NodeLimit) }
+
 // record holds bytes, in the host's byte order.
 type record struct {
 	// pinned has been granted. wanted is that or more, while the sandbox asks.
@@ -72,30 +79,34 @@ type record struct {
 	reserved, cache atomic.Uint64
 }
 
-func readIndex(dir int) (index, error) {
-	fd, err := unix.Openat(dir, indexName, openFlags, 0)
-	if errors.Is(err, unix.ENOENT) {
-		return index{Version: version}, nil
+// ErrDamaged says that the directory does not tell all that is pinned.
+var ErrDamaged = errors.New("the node's pin budget is damaged")
+
+func readIndex(dir int) (i index, err error) {
+	err = statefile.Read(dir, indexName, version, &i)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, statefile.ErrDamaged) {
+		return index{Version: version, Partial: true}, nil
 	}
-	if err != nil {
-		return index{}, fmt.Errorf("opening %s: %w", indexName, err)
-	}
-	// An os.File would make system calls that the Sentry may not.
-	file := gvisorfd.New(fd)
-	defer func() { _ = file.Close() }()
-	var i index
-	if err := json.NewDecoder(file).Decode(&i); err != nil {
-		return index{}, fmt.Errorf("reading %s: %w", indexName, err)
-	}
-	if i.Version != version {
-		return index{}, fmt.Errorf("%s has version %d, and this build knows %d", indexName, i.Version, version)
-	}
-	return i, nil
+	return i, err
+}
+
+// touch runs code that uses a mapped record, and reports false if its file was cut short.
+func touch(use func()) (whole bool) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if failure := recover(); failure != nil {
+			if _, isFault := failure.(interface{ Addr() uintptr }); !isFault {
+				panic(failure)
+			}
+		}
+	}()
+	use()
+	return true
 }
 
 // isAlive reports whether anyone holds a record's lock. In doubt, someone does.
 func isAlive(dir int, name string) bool {
-	fd, err := unix.Openat(dir, name, openFlags, 0)
+	fd, err := unix.Openat(dir, name, statefile.OpenFlags, 0)
 	if err != nil {
 		return !errors.Is(err, unix.ENOENT)
 	}
@@ -105,7 +116,7 @@ func isAlive(dir int, name string) bool {
 }
 
 func openRecord(dir int, name string) (*record, error) {
-	fd, err := unix.Openat(dir, name, openFlags, 0)
+	fd, err := unix.Openat(dir, name, statefile.OpenFlags, 0)
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", name, err)
 	}

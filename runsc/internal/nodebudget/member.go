@@ -1,7 +1,7 @@
 package nodebudget
 
 import (
-	"fmt"
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -28,12 +28,15 @@ const (
 // Member is a Sentry's place in the directory. It is safe for concurrent use. A nil
 // one has the host to itself.
 type Member struct {
-	dir             int
 	name            string
 	limit           uint64
 	own, generation *record
 
 	mu sync.Mutex
+	// dir and lock are -1 after Close. Guarded by mu.
+	dir, lock int
+	// whole says that the index has all sandboxes. Guarded by mu.
+	whole bool
 	// loaded is the generation that capacity and others are of.
 	loaded   uint64   // guarded by mu
 	capacity uint64   // guarded by mu
@@ -43,25 +46,25 @@ type Member struct {
 type other struct {
 	Entry
 	// record is nil if it cannot be read.
-	record    *record
-	seenAlive time.Time
+	record     *record
+	unreadable bool
+	seenAlive  time.Time
 }
 
 // pinned counts a record that cannot be read as its cap.
 func (o *other) pinned() (granted, wanted uint64) {
-	if o.record == nil {
+	// A grant is published before the wish for it is withdrawn.
+	if o.record == nil || !touch(func() { wanted, granted = o.record.wanted.Load(), o.record.pinned.Load() }) {
+		o.unreadable = true
 		return o.Cap, o.Cap
 	}
-	// A grant is published before the wish for it is withdrawn.
-	wanted = o.record.wanted.Load()
-	granted = o.record.pinned.Load()
 	return min(granted, o.Cap), min(max(granted, wanted), o.Cap)
 }
 
-// Join takes the files of Registry.Add. The caller keeps dir and the lock open, and
-// closes writable before any untrusted code runs: it could fill the file system.
-func Join(dir, writable int, name string, limit uint64) (*Member, error) {
-	m := &Member{dir: dir, name: name, limit: limit}
+// Join takes the files of Registry.Add. If it succeeds it owns dir and lock. The caller closes
+// writable at once, since that could fill the file system.
+func Join(dir, lock, writable int, name string, limit uint64) (*Member, error) {
+	m := &Member{dir: dir, lock: lock, name: name, limit: limit}
 	var err error
 	if m.own, err = mapRecord(writable, unix.PROT_READ|unix.PROT_WRITE); err == nil {
 		m.generation, err = openRecord(dir, generationName)
@@ -77,10 +80,20 @@ func Join(dir, writable int, name string, limit uint64) (*Member, error) {
 	return m, nil
 }
 
+// Close gives up the member's place, once another has taken over. Its records stay mapped.
+func (m *Member) Close() {
+	if m != nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		_, _ = unix.Close(m.dir), unix.Close(m.lock)
+		m.dir, m.lock = -1, -1
+	}
+}
+
 // followLocked reads the index again, if it has changed.
 func (m *Member) followLocked() error {
-	generation := m.generation.pinned.Load()
-	if generation == m.loaded {
+	var generation uint64
+	if touch(func() { generation = m.generation.pinned.Load() }) && generation == m.loaded && m.whole {
 		return nil
 	}
 	i, err := readIndex(m.dir)
@@ -91,10 +104,10 @@ func (m *Member) followLocked() error {
 	for _, o := range m.others {
 		mapped[o.Record] = o.record
 	}
-	m.others, m.loaded = nil, generation
+	m.others, m.loaded, m.whole = nil, generation, false
 	for _, e := range i.Sandboxes {
 		if e.Record == m.name {
-			m.capacity = e.Cap
+			m.capacity, m.whole = e.Cap, !i.Partial
 			continue
 		}
 		o := &other{Entry: e, record: mapped[e.Record]}
@@ -144,56 +157,70 @@ func (m *Member) Grow(total uint64) error {
 		return nil
 	}
 	for try := 1; ; try++ {
-		m.own.wanted.Store(total)
-		contested, err := m.decide(total)
+		var granted uint64
+		if !touch(func() { m.own.wanted.Store(total); granted = m.own.pinned.Load() }) {
+			return refuseDamaged(ErrDamaged)
+		}
+		contested, err := m.decide(granted, total)
 		if err == nil {
 			return nil
 		}
-		m.own.wanted.Store(0)
+		touch(func() { m.own.wanted.Store(0) })
 		if !contested || try == tries {
-			return refusal.New(refusal.Node, "%v", err)
+			return err
 		}
 		time.Sleep(rand.N(backoff))
 	}
 }
 
+func refuseDamaged(cause error) error {
+	return refusal.New(refusal.Node, "%v; `runsc rdma repair` mends it", cause).Advising("ask the operator to run that")
+}
+
 // decide reports whether only the wishes of others are in the way.
-func (m *Member) decide(total uint64) (contested bool, err error) {
+func (m *Member) decide(own, total uint64) (contested bool, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.followLocked(); err != nil {
-		return false, err
+	if err := m.followLocked(); err != nil || !m.whole {
+		return false, refuseDamaged(cmp.Or(err, ErrDamaged))
 	}
-	if total > m.capacity {
-		return false, fmt.Errorf("the sandbox would pin %v, and the node knows of a budget of %v; "+
-			"if its memory limit was raised from outside, `runsc rdma stats` tells the node", pin.Size(total), pin.Size(m.capacity))
+	needs := pin.Size(total - min(own, total))
+	if total > m.capacity && m.capacity < m.limit {
+		return false, refusal.New(refusal.Node, "needs %v, and the node grants the sandbox %v in all", needs, pin.Size(m.capacity))
 	}
 	if _, wanted := m.sumLocked(); wanted+total <= m.limit {
 		return false, nil
 	}
 	m.buryLocked(holdsPins)
 	granted, wanted := m.sumLocked()
-	if wanted+total <= m.limit {
+	switch {
+	case wanted+total <= m.limit:
 		return false, nil
+	case slices.ContainsFunc(m.others, func(o *other) bool { return o.unreadable }):
+		return false, refuseDamaged(ErrDamaged)
 	}
-	own := m.own.pinned.Load()
-	return granted+total <= m.limit, fmt.Errorf("needs %v, and %v of the node's pin budget of %v is in use",
-		pin.Size(total-own), pin.Size(granted+own), pin.Size(m.limit))
+	refused := refusal.New(refusal.Node, "needs %v of the node's pin budget of %v", needs, pin.Size(m.limit)).Using("%v is in use", pin.Size(granted+own))
+	if total > m.limit {
+		refused.Advising("pin less, or ask the operator to raise --rdmaproxy-node-pin-limit")
+	}
+	return granted+total <= m.limit, refused
 }
 
 // Publish implements pin.Node.Publish.
 func (m *Member) Publish(total, cache uint64) {
 	if m != nil {
-		m.own.pinned.Store(total)
-		m.own.wanted.Store(0)
-		m.own.cache.Store(cache)
+		touch(func() {
+			m.own.pinned.Store(total)
+			m.own.wanted.Store(0)
+			m.own.cache.Store(cache)
+		})
 	}
 }
 
 // Reserve implements pin.Node.Reserve.
 func (m *Member) Reserve(bytes uint64) {
 	if m != nil {
-		m.own.reserved.Store(bytes)
+		touch(func() { m.own.reserved.Store(bytes) })
 	}
 }
 
@@ -209,19 +236,24 @@ func (m *Member) Neighbours() (neighbours []memcg.Neighbour) {
 	if neighbours = m.neighboursLocked(); neighbours == nil {
 		return nil
 	}
-	m.buryLocked(func(o *other) bool { return o.takesRoom() && time.Since(o.seenAlive) > trust })
+	m.buryLocked(func(o *other) bool {
+		reserved, cache := o.room()
+		return reserved|cache != 0 && time.Since(o.seenAlive) > trust
+	})
 	return m.neighboursLocked()
 }
 
-func (o *other) takesRoom() bool {
-	return o.record != nil && o.record.reserved.Load()|o.record.cache.Load() != 0
+func (o *other) room() (reserved, cache uint64) {
+	if o.record != nil {
+		touch(func() { reserved, cache = min(o.record.reserved.Load(), o.Cap), o.record.cache.Load() })
+	}
+	return reserved, min(cache, o.Cap-reserved)
 }
 
 func (m *Member) neighboursLocked() (neighbours []memcg.Neighbour) {
 	for _, o := range m.others {
-		if o.takesRoom() {
-			reserved := min(o.record.reserved.Load(), o.Cap)
-			neighbours = append(neighbours, memcg.Neighbour{Cgroups: o.Cgroups, Reserved: reserved, PinnedCache: min(o.record.cache.Load(), o.Cap-reserved)})
+		if reserved, cache := o.room(); reserved|cache != 0 {
+			neighbours = append(neighbours, memcg.Neighbour{Cgroups: o.Cgroups, Reserved: reserved, PinnedCache: cache})
 		}
 	}
 	return neighbours
@@ -237,5 +269,6 @@ func (m *Member) Pinned() uint64 {
 	_ = m.followLocked()
 	m.buryLocked(holdsPins)
 	granted, _ := m.sumLocked()
-	return granted + m.own.pinned.Load()
+	touch(func() { granted += m.own.pinned.Load() })
+	return granted
 }

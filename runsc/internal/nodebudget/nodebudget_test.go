@@ -1,6 +1,9 @@
 package nodebudget
 
 import (
+	"cmp"
+	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -13,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/memcg"
@@ -29,12 +33,13 @@ func join(t testing.TB, path, name string, capacity uint64) sandbox {
 	registry, err := Open(path)
 	require.NoError(t, err)
 	defer registry.Close()
+	require.NoError(t, registry.Complete())
 	dir, err := os.Open(path)
 	require.NoError(t, err)
-	record, lock, writable, err := registry.Add(Entry{Sandbox: name, Cap: capacity}, int(dir.Fd()))
+	record, lock, writable, err := registry.Add(Entry{Sandbox: name, Cap: capacity, Terms: Terms{NodeLimit: limit}}, int(dir.Fd()))
 	require.NoError(t, err)
 	defer writable.Close()
-	member, err := Join(int(dir.Fd()), int(writable.Fd()), record, limit)
+	member, err := Join(int(dir.Fd()), int(lock.Fd()), int(writable.Fd()), record, limit)
 	require.NoError(t, err)
 	t.Cleanup(func() { _, _ = lock.Close(), dir.Close() })
 	return sandbox{member, lock}
@@ -105,6 +110,77 @@ func TestANewerIndexIsRefused(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(path, indexName), []byte(`{"version": 2}`), 0o644))
 	_, err := Open(path)
 	assert.ErrorContains(t, err, "has version 2")
+}
+
+func TestAnAuditCatchesALiar(t *testing.T) {
+	path := t.TempDir()
+	liar, honest := join(t, path, "liar", limit), join(t, path, "honest", limit)
+	audit := func(memoryLimit uint64) bool {
+		uses, err := Read(path)
+		require.NoError(t, err)
+		registry, err := Open(path)
+		require.NoError(t, err)
+		defer registry.Close()
+		distrusted, err := registry.Audit(uses[0], memoryLimit)
+		require.NoError(t, err)
+		return distrusted
+	}
+	require.NoError(t, liar.pin(400))
+	assert.False(t, audit(500))
+	assert.False(t, audit(100), "what was pinned under a higher limit stays pinned")
+	liar.Publish(math.MaxUint64, 0)
+	require.Error(t, honest.pin(1))
+	assert.True(t, audit(100))
+	assert.NoError(t, honest.pin(600))
+}
+
+func TestDamageNeverLiftsTheBudget(t *testing.T) {
+	empty := func(path string) error { return os.Truncate(path, 0) }
+	for name, damage := range map[string]func(string) error{"emptied": empty, "removed": os.Remove} {
+		for _, file := range []string{indexName, generationName, "first", "second"} {
+			if name == "removed" && file == "first" {
+				// Only the next runsc can tell this from a sandbox that has ended.
+				continue
+			}
+			t.Run(file+" "+name, func(t *testing.T) {
+				path := t.TempDir()
+				first, second := join(t, path, "first", limit), join(t, path, "second", limit)
+				require.NoError(t, first.pin(600))
+				require.NoError(t, damage(filepath.Join(path, cmp.Or(map[string]string{"first": first.name, "second": second.name}[file], file))))
+				assert.Error(t, second.pin(401))
+				first.Publish(600, 0)
+				first.Reserve(0)
+				assert.Empty(t, second.Neighbours())
+				second.Pinned()
+				_, err := Read(path)
+				assert.ErrorIs(t, err, ErrDamaged)
+			})
+		}
+	}
+}
+
+func TestTheReleasedIndexOpensWhole(t *testing.T) {
+	path := t.TempDir()
+	stored, err := os.ReadFile("testdata/index-v1.json")
+	require.NoError(t, err)
+	pinned := binary.NativeEndian.AppendUint64(nil, 600)
+	for name, data := range map[string][]byte{indexName: stored, generationName: make([]byte, recordSize), "record-1": append(pinned, make([]byte, 24)...)} {
+		require.NoError(t, os.WriteFile(filepath.Join(path, name), data, 0o644))
+	}
+	lock, err := os.Open(filepath.Join(path, "record-1"))
+	require.NoError(t, err)
+	defer lock.Close()
+	require.NoError(t, unix.FcntlFlock(lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK}))
+
+	uses, err := Read(path)
+	require.NoError(t, err)
+	require.Len(t, uses, 1)
+	again, err := json.Marshal(index{Version: version, Sandboxes: []Entry{uses[0].Entry}})
+	require.NoError(t, err)
+	assert.JSONEq(t, string(stored), string(again))
+	newcomer := join(t, path, "newcomer", limit)
+	assert.Error(t, newcomer.pin(401))
+	assert.NoError(t, newcomer.pin(400))
 }
 
 // BenchmarkRegistration makes the calls of one registration and its end, beside others

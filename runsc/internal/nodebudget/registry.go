@@ -4,12 +4,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/runsc/internal/statefile"
 )
+
+const recordPrefix = "record-"
 
 // Registry is runsc's hold on the directory. Others wait in Open until it is closed.
 type Registry struct {
@@ -18,13 +24,10 @@ type Registry struct {
 	generation *record
 }
 
-// Open makes the directory if need be, and forgets the sandboxes that have ended.
+// Open makes the directory if need be. It forgets the sandboxes that have ended, and those whose
+// files are damaged.
 func Open(path string) (*Registry, error) {
-	// The Sentry may run as nobody, and gets a mount of the inner directory.
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.MkdirAll(path, 0o755), os.Chmod(path, 0o755)); err != nil {
-		return nil, err
-	}
-	dir, err := os.Open(path)
+	dir, err := statefile.Lock(path)
 	if err != nil {
 		return nil, err
 	}
@@ -39,9 +42,12 @@ func Open(path string) (*Registry, error) {
 func (r *Registry) fd() int { return int(r.dir.Fd()) }
 
 func (r *Registry) load() (err error) {
-	// A Sentry may flock nothing, so it cannot take this.
-	if err := unix.Flock(r.fd(), unix.LOCK_EX); err != nil {
+	if r.index, err = readIndex(r.fd()); err != nil {
 		return err
+	}
+	if unix.Faccessat(r.fd(), generationName, unix.F_OK, 0) != nil {
+		// Those who have mapped an earlier file would never hear of a change.
+		r.index = index{Version: version, Partial: true}
 	}
 	file, err := r.create(generationName)
 	if err != nil {
@@ -51,17 +57,34 @@ func (r *Registry) load() (err error) {
 	if r.generation, err = mapRecord(int(file.Fd()), unix.PROT_READ|unix.PROT_WRITE); err != nil {
 		return err
 	}
-	if r.index, err = readIndex(r.fd()); err != nil {
-		return err
-	}
+	// No generation, and so no record's name, may come twice.
+	r.generation.pinned.CompareAndSwap(0, uint64(time.Now().UnixNano()))
 	r.index.Sandboxes = slices.DeleteFunc(r.index.Sandboxes, func(e Entry) bool {
-		ended := !isAlive(r.fd(), e.Record)
-		if ended {
-			_ = unix.Unlinkat(r.fd(), e.Record, 0)
-		}
-		return ended
+		broken := !isWhole(r.fd(), e.Record)
+		r.index.Partial = r.index.Partial || broken
+		return broken || !isAlive(r.fd(), e.Record)
 	})
 	return nil
+}
+
+func isWhole(dir int, name string) bool {
+	var stat unix.Stat_t
+	return unix.Fstatat(dir, name, &stat, 0) == nil && stat.Size >= int64(recordSize)
+}
+
+// Partial reports whether a running sandbox may be missing. The members then refuse all pins
+// until the caller has entered those, and has called Complete.
+func (r *Registry) Partial() bool { return r.index.Partial }
+
+// Complete says that no sandbox is missing.
+func (r *Registry) Complete() error {
+	r.index.Partial = false
+	return r.save()
+}
+
+// Has reports whether a sandbox is entered.
+func (r *Registry) Has(root, sandbox string) bool {
+	return slices.ContainsFunc(r.index.Sandboxes, func(e Entry) bool { return e.Root == root && e.Sandbox == sandbox })
 }
 
 // create opens a record for writing. Its page is allocated now, since a full file
@@ -89,25 +112,27 @@ func (r *Registry) save() error {
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(r.dir.Name(), indexName)
-	if err := errors.Join(os.WriteFile(path+".new", data, 0o644), os.Chmod(path+".new", 0o644)); err != nil {
-		return err
-	}
-	if err := os.Rename(path+".new", path); err != nil {
+	if err := statefile.Write(filepath.Join(r.dir.Name(), indexName), data); err != nil {
 		return err
 	}
 	r.generation.pinned.Add(1)
+	records, _ := filepath.Glob(filepath.Join(r.dir.Name(), recordPrefix+"*"))
+	for _, path := range records {
+		if !slices.ContainsFunc(r.index.Sandboxes, func(e Entry) bool { return e.Record == filepath.Base(path) }) {
+			_ = os.Remove(path)
+		}
+	}
 	return nil
 }
 
 // Add enters a sandbox. It returns the record's name and the files for Join, given
 // a directory that shows the registry's read-only.
 func (r *Registry) Add(e Entry, readOnly int) (name string, lock, writable *os.File, err error) {
-	e.Record = fmt.Sprint("record-", r.generation.pinned.Add(1))
+	e.Record = fmt.Sprint(recordPrefix, r.generation.pinned.Add(1))
 	if writable, err = r.create(e.Record); err != nil {
 		return "", nil, nil, err
 	}
-	fd, err := unix.Openat(readOnly, e.Record, openFlags, 0)
+	fd, err := unix.Openat(readOnly, e.Record, statefile.OpenFlags, 0)
 	if err == nil {
 		lock = os.NewFile(uintptr(fd), e.Record)
 		err = unix.FcntlFlock(lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK})
@@ -123,28 +148,39 @@ func (r *Registry) Add(e Entry, readOnly int) (name string, lock, writable *os.F
 	return e.Record, lock, writable, nil
 }
 
-// Raise lifts a sandbox's cap to its budget under a memory limit, which may be zero.
-// A cap never falls, since what is pinned stays pinned.
-func (r *Registry) Raise(root, sandbox string, memoryLimit uint64) error {
-	for i := range r.index.Sandboxes {
-		e := &r.index.Sandboxes[i]
-		if budget := e.Budget(memoryLimit); e.Root == root && e.Sandbox == sandbox && budget > e.Cap {
-			e.Cap = budget
-			if err := r.save(); err != nil {
-				return err
-			}
-		}
+// Audit holds what a sandbox claims against its memory limit, which may be zero. A Sentry
+// that has been taken over could otherwise keep the whole budget from the others for good.
+func (r *Registry) Audit(u Use, memoryLimit uint64) (distrusted bool, err error) {
+	i := slices.IndexFunc(r.index.Sandboxes, func(e Entry) bool { return e.Record == u.Record })
+	if i < 0 {
+		return false, nil
 	}
-	return nil
+	e := &r.index.Sandboxes[i]
+	before := [2]uint64{e.Vouched, e.Cap}
+	// The limit may have been higher since the last audit, but never falls below what is pinned.
+	e.Vouched = max(e.Vouched, e.Budget(memoryLimit), min(u.Claimed, memoryLimit))
+	e.Distrusted = e.Distrusted || u.Claimed > e.Vouched
+	if e.Cap = e.Most(); e.Distrusted {
+		e.Cap = min(e.Cap, e.Vouched)
+	}
+	if before == [2]uint64{e.Vouched, e.Cap} {
+		return false, nil
+	}
+	return e.Distrusted, r.save()
 }
 
 // Use is a living sandbox's part of the budget.
 type Use struct {
 	Entry
-	Pinned uint64
+	// Pinned is what the others believe of what it claims.
+	Pinned, Claimed uint64
 }
 
-// Read returns the sandboxes that are alive. It changes nothing, and waits for nobody.
+// InDoubt reports whether an Audit could change anything.
+func (u Use) InDoubt() bool { return u.Claimed > u.Vouched || u.Cap < u.Most() }
+
+// Read returns the sandboxes that are alive. It changes nothing, and waits for nobody. With
+// ErrDamaged it returns those that it can.
 func Read(path string) ([]Use, error) {
 	dir, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if errors.Is(err, unix.ENOENT) {
@@ -161,9 +197,15 @@ func Read(path string) ([]Use, error) {
 			o := other{Entry: e}
 			o.record, _ = openRecord(dir, e.Record)
 			pinned, _ := o.pinned()
-			uses = append(uses, Use{e, pinned})
+			o.Cap = math.MaxUint64
+			_, claimed := o.pinned()
+			uses = append(uses, Use{e, pinned, claimed})
 			o.record.unmap()
 		}
+		i.Partial = i.Partial || !isWhole(dir, e.Record)
+	}
+	if err == nil && (i.Partial || !isWhole(dir, generationName)) {
+		err = ErrDamaged
 	}
 	return uses, err
 }

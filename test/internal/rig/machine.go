@@ -64,3 +64,15 @@ func GPUHeld(t T, key string) int {
 	check(t, err)
 	return n
 }
+
+// SlowDisk gives a cgroup a limit such as "wbps=1000" on the disk that holds a path, until lift is called.
+func SlowDisk(t T, cgroup, path, limit string) (lift func()) {
+	t.Helper()
+	var stat unix.Stat_t
+	check(t, unix.Stat(path, &stat))
+	set := func(limit string) {
+		check(t, os.WriteFile(cgroup+"/io.max", fmt.Appendf(nil, "%d:%d %s", unix.Major(stat.Dev), unix.Minor(stat.Dev), limit), 0))
+	}
+	set(limit)
+	return func() { set("rbps=max wbps=max") }
+}

@@ -114,8 +114,9 @@ func (x *context) Finish(c driver.Call) {
 		// Where the driver writes no response, this is what the sandbox left in the
 		// buffer. That can only give its own pages the wrong memory type.
 		if pushValid.Get(resp) != 0 {
-			x.Add(pushKey.Get(resp), driver.Mapping{Type: driver.WriteCombining})
-			x.Add(pushDoorbellKey.Get(resp), driver.Mapping{Type: driver.Uncached})
+			c.Release(pushSlot)
+			c.Hold(pushSlot, x.Add(pushKey.Get(resp), driver.Mapping{Type: driver.WriteCombining}))
+			c.Hold(pushSlot, x.Add(pushDoorbellKey.Get(resp), driver.Mapping{Type: driver.Uncached}))
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 const (
 	ringSlot driver.Slot = iota
 	shadowSlot
+	pushSlot
 )
 
 const (

@@ -1,6 +1,8 @@
 package cm
 
 import (
+	"sync"
+
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
@@ -18,15 +20,29 @@ type Files struct {
 	attached hostfile.Set[*file]
 }
 
-// Revoke ends the ids of a container on the devices with some of the host's indexes.
-func (fs *Files) Revoke(container *account.Container, taken func(index uint32) bool) {
-	for _, f := range fs.attached.All() {
-		f.mu.Lock()
-		if f.attached.Load() && f.container == container {
-			f.channel.Revoke(taken)
-		}
-		f.mu.Unlock()
+// Revoke ends the ids on some containers' devices. It goes on by itself, since a command may wait for
+// the program's memory while it has its channel, and returns what is closed at the end.
+func (fs *Files) Revoke(taken map[*account.Device]bool) <-chan struct{} {
+	containers := make(map[*account.Container]bool)
+	for device := range taken {
+		containers[device.Container()] = true
 	}
+	var revoking sync.WaitGroup
+	for _, f := range fs.attached.All() {
+		revoking.Go(func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			if f.attached.Load() && containers[f.container] {
+				f.channel.Revoke(func(d *account.Device) bool { return taken[d] })
+			}
+		})
+	}
+	done := make(chan struct{})
+	go func() {
+		revoking.Wait()
+		close(done)
+	}()
+	return done
 }
 
 // Detach ends all ids, and closes the host's files, so that the sandbox's can be saved.

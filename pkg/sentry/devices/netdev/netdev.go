@@ -11,30 +11,19 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"sync"
 
-	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/sentry/inet"
 	"gvisor.dev/gvisor/pkg/sentry/socket/netstack"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 
+	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
 // dummyMark is the context of a NIC that is a dummy.
 type dummyMark struct{}
-
-// Mirror is AddDummies, for callers that do not take turns.
-func Mirror(s inet.Stack, ifaces []topology.Interface) error {
-	anyCaller.Lock()
-	defer anyCaller.Unlock()
-	return AddDummies(s, ifaces)
-}
-
-// anyCaller serves Mirror alone.
-var anyCaller sync.Mutex
 
 // AddDummies adds to s each of ifaces that is up and that s lacks. It does nothing
 // unless s is netstack: with host networking the sandbox sees the real ones. Calls
@@ -55,7 +44,7 @@ func addDummies(s *stack.Stack, ifaces []topology.Interface) error {
 	for _, iface := range ifaces {
 		dummy, present := isDummy[iface.Name]
 		if present && !dummy {
-			log.Warningf("rdmaproxy: %s holds the default route, and no other interface has one, so netstack has taken its addresses, and RoCE and rdma_cm cannot use them. "+
+			ratelog.Warnf("%s holds the default route, and no other interface has one, so netstack has taken its addresses, and RoCE and rdma_cm cannot use them. "+
 				"Give the sandbox a second interface for RDMA, or use --network=host.", iface.Name)
 		}
 		if present || !iface.Up {

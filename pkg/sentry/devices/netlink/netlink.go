@@ -29,8 +29,6 @@ var (
 
 	// noDevices is the view of a container that was given none.
 	noDevices = &topology.View{Description: &topology.Description{}}
-
-	refusalLog ratelog.Logger
 )
 
 // Install makes NETLINK_RDMA available. It must be called once, before the
@@ -75,7 +73,7 @@ func serve(view *topology.View, msg *nlmsg.Message, ms *nlmsg.MessageSet) *syser
 	r, err := answer(view, header.Type, header.Flags, msg.Buffer()[linux.NetlinkMessageHeaderSize:])
 	if err != nil {
 		if refused, ok := errors.AsType[*refusal](err); ok {
-			refusalLog.Warnf("refused netlink request %v", refused)
+			ratelog.Warnf("refused netlink request %v", refused)
 		}
 		errno := unix.EIO
 		errors.As(err, &errno)

@@ -137,7 +137,6 @@ func FuzzRequest(f *testing.F) {
 	f.Add(message(nldev.CmdGetChardev.Type(), 0, chardev(device(deviceIndex), "uverbs")))
 	f.Add(message(nldev.CmdGetChardev.Type(), 0, chardev(nil, "rdma_cm")))
 	view := infiniBandView(f)
-	refusalLog.Output = func(string) {}
 
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for {

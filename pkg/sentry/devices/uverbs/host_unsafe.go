@@ -4,9 +4,9 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/safemem"
 
+	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
@@ -51,6 +51,6 @@ func deviceBlock(memory []byte) safemem.Block {
 func coverWithZeros(memory []byte) {
 	const flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED
 	if _, err := unix.MmapPtr(-1, 0, unsafe.Pointer(&memory[0]), uintptr(len(memory)), unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {
-		log.Warningf("rdmaproxy: covering a revoked device mapping: %v", err)
+		ratelog.Warnf("covering a revoked device mapping: %v", err)
 	}
 }

@@ -48,9 +48,9 @@ func plan(thorough bool) []boot {
 	everyCard := []card.Kind{card.ConnectXRoCE, card.ConnectXRoCE, card.ConnectXInfiniBand, card.EFA, card.EFA}
 	withoutCards := testSet{everyTest: everyTest, "cards": "", "gpu": ""}
 	onCards := testSet{
-		"cards": everyTest, "gpu": everyTest, "memory": "TestModel", "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
+		"cards": everyTest, "gpu": everyTest, "memory": "TestModel TestACpusetBoundsRoom", "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
 		"rdma": "TestVerbsOnLinux TestVerbs TestTransfers TestOverreachIsRefused TestEverythingIsReleased",
-		"runtime": "TestRevokeAtAnyMoment TestCheckpointRevokes TestRevokeLooksLikeRemoval " +
+		"runtime": "TestRevokeAtAnyMoment TestCheckpointRevokes TestRevokeLooksLikeRemoval TestRevokeWaitsForNoStalledVerb TestACardComesBackAfterAReload " +
 			"TestRulesConfineTenants TestPerftestUnderStrictRules TestBadRulesStopCreate",
 	}
 	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc", "gpu": "TestTrialsEndAsUnderRunc"}
@@ -61,7 +61,7 @@ func plan(thorough bool) []boot {
 	return []boot{
 		{kernel: "6.12", tests: withoutCards},
 		{kernel: "7.3", tests: withoutCards},
-		{kernel: "6.12", cards: everyCard, gpu: true, tests: onCards},
+		{kernel: "6.12", cards: everyCard, gpu: true, numa: true, tests: onCards},
 		{kernel: "7.3", cards: everyCard, iommu: true, gpu: true, tests: behindIOMMU},
 		{kernel: lab.OldKernel, cards: everyCard[:1], tests: short},
 	}
