@@ -6,7 +6,7 @@ LAB := go run -trimpath ./test/lab/cmd/lab
 
 # Narrow the lab tests: make lab-test KERNEL=7.3 RUN=Pingpong PACKAGES=./test/rdma
 KERNEL ?=
-# An emulated card in place of the usual machines: mlx5, mlx5-ib or efa.
+# An emulated card in place of the usual machines: mlx5, mlx5-ib, mlx5-all or efa.
 CARD ?=
 RUN ?=
 PACKAGES ?= ./...

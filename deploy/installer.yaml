@@ -29,7 +29,8 @@ spec:
             # Or remove.
             - name: ACTION
               value: install
-            # Such as --rdmaproxy-strict --rdmaproxy-node-pin-limit=60%
+            # Such as --rdmaproxy-node-pin-limit=60%. Add --huge-pages to set the node up for
+            # those, and --host-network=false to leave out the runtime for hostNetwork pods.
             - name: RUNSC_FLAGS
               value: ""
             - name: NODE_NAME

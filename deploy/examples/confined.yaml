@@ -18,7 +18,6 @@ spec:
         dev.gvisor.rdmaproxy.peers: 10.79.0.0/24
         dev.gvisor.rdmaproxy.sources: own
         dev.gvisor.rdmaproxy.traffic-classes: "0"
-        dev.gvisor.rdmaproxy.strict: "true"
       labels:
         app: confined
     spec:
@@ -30,6 +29,9 @@ spec:
         - name: rank
           image: localhost/perftest:latest
           imagePullPolicy: IfNotPresent
+          env:
+            # For UCX and Open MPI, which would otherwise want datagrams. Those could get round the rules.
+            - {name: UCX_TLS, value: "^ud,ud:aux,dc"}
           command:
             - sh
             - -c

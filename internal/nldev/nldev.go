@@ -20,14 +20,19 @@ type Command uint16
 
 // The commands that only read, and that a sandbox gets an answer to.
 const (
-	CmdGet        Command = 1
-	CmdPortGet    Command = 5
-	CmdSysGet     Command = 6
-	CmdGetChardev Command = 15
+	CmdGet         Command = 1
+	CmdPortGet     Command = 5
+	CmdSysGet      Command = 6
+	CmdSummaryGet  Command = 9
+	CmdQPsGet      Command = 10
+	CmdCQsGet      Command = 12
+	CmdMRsGet      Command = 13
+	CmdPDsGet      Command = 14
+	CmdGetChardev  Command = 15
+	CmdStatGet     Command = 17
+	CmdContextsGet Command = 22
+	CmdSRQsGet     Command = 23
 )
-
-// CmdContextsGet is for runsc, on the host.
-const CmdContextsGet Command = 22
 
 const commandBits = 10
 
@@ -72,6 +77,34 @@ const (
 	AttrCopyOnFork     Attr = 93
 )
 
+// The attributes of objects and of counters. Each list's entries have the next number.
+const (
+	AttrSummary       Attr = 15
+	AttrSummaryName   Attr = 17
+	AttrSummaryCount  Attr = 18
+	AttrQPs           Attr = 19
+	AttrQPN           Attr = 21
+	AttrSendPSN       Attr = 24
+	AttrType          Attr = 26
+	AttrState         Attr = 27
+	AttrCQs           Attr = 35
+	AttrCQEntries     Attr = 37
+	AttrUsers         Attr = 38
+	AttrMRs           Attr = 40
+	AttrLength        Attr = 45
+	AttrPDs           Attr = 46
+	AttrPDNumber      Attr = 60
+	AttrCQNumber      Attr = 61
+	AttrMRNumber      Attr = 62
+	AttrContextNumber Attr = 64
+	AttrStatResource  Attr = 75
+	AttrCounters      Attr = 80
+	AttrCounterName   Attr = 82
+	AttrCounterValue  Attr = 83
+	AttrSRQs          Attr = 88
+	AttrSRQNumber     Attr = 90
+)
+
 // The values of AttrChardevType.
 const (
 	ChardevUverbs = "uverbs"
@@ -103,6 +136,15 @@ func (b Builder) U64(a Attr, v uint64) Builder {
 
 // Text appends an attribute.
 func (b Builder) Text(a Attr, v string) Builder { return b.put(a, append([]byte(v), 0)) }
+
+// List appends an attribute that holds entries, which must fit in 64 KiB.
+func (b Builder) List(a Attr, entries []Builder) Builder {
+	var list Builder
+	for _, entry := range entries {
+		list = list.put(a+1, entry)
+	}
+	return b.put(a, list)
+}
 
 // Attrs is the body of a message, parsed. An attribute that is absent or too
 // short reads as zero.

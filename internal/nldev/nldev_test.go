@@ -23,6 +23,12 @@ func TestConstantsMatchTheKernelHeader(t *testing.T) {
 		"ATTR_NDEV_NAME": AttrNetdevName, "SYS_ATTR_NETNS_MODE": AttrNetnsMode, "ATTR_DEV_PROTOCOL": AttrProtocol,
 		"ATTR_CHARDEV_TYPE": AttrChardevType, "ATTR_CHARDEV_NAME": AttrChardevName, "ATTR_CHARDEV_ABI": AttrChardevABI,
 		"ATTR_CHARDEV": AttrChardev, "ATTR_UVERBS_DRIVER_ID": AttrUverbsDriverID, "SYS_ATTR_COPY_ON_FORK": AttrCopyOnFork,
+
+		"CMD_RES_GET": CmdSummaryGet, "CMD_RES_QP_GET": CmdQPsGet, "CMD_RES_CQ_GET": CmdCQsGet, "CMD_RES_MR_GET": CmdMRsGet,
+		"CMD_RES_PD_GET": CmdPDsGet, "CMD_RES_CTX_GET": CmdContextsGet, "CMD_RES_SRQ_GET": CmdSRQsGet, "CMD_STAT_GET": CmdStatGet,
+		"ATTR_RES_SUMMARY_ENTRY": AttrSummary + 1, "ATTR_RES_QP_ENTRY": AttrQPs + 1, "ATTR_RES_CQ_ENTRY": AttrCQs + 1, "ATTR_RES_MR_ENTRY": AttrMRs + 1,
+		"ATTR_RES_PD_ENTRY": AttrPDs + 1, "ATTR_RES_CTX_ENTRY": AttrContexts + 1, "ATTR_RES_SRQ_ENTRY": AttrSRQs + 1,
+		"ATTR_STAT_HWCOUNTER_ENTRY": AttrCounters + 1, "ATTR_STAT_RES": AttrStatResource,
 	} {
 		if !strings.HasPrefix(name, "RDMA_") {
 			name = "RDMA_NLDEV_" + name

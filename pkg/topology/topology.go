@@ -10,11 +10,12 @@ import (
 	"net/netip"
 	"path"
 
+	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/rdma"
 )
 
 // Version is the version of Description's JSON form.
-const Version = 1
+const Version = 2
 
 // Description is what one container may see of the host's RDMA stack.
 type Description struct {
@@ -39,7 +40,29 @@ type Description struct {
 	// PCI holds the PCI functions of the devices and of the host's GPUs, and
 	// the bridges above them. It is nil if no device has a PCI parent.
 	PCI *rdma.Snapshot `json:"pci,omitempty"`
+
+	// NUMA is nil on a host that has no nodes in sysfs.
+	NUMA *NUMA `json:"numa,omitempty"`
+
+	// Files holds more of the host's sysfs, by the path under /sys.
+	Files map[string]string `json:"files,omitempty"`
+
+	// Live holds directories of it whose files change.
+	Live []LiveDir `json:"live,omitempty"`
+
+	// HugePageKiB is the size of the host's hugetlb pages by default, or 0.
+	HugePageKiB uint64 `json:"huge_page_kib,omitempty"`
 }
+
+// LiveDir is a directory that the Sentry reads on the host.
+type LiveDir struct {
+	// Path is under /sys, and Files are under Path.
+	Path  string   `json:"path"`
+	Files []string `json:"files"`
+}
+
+// HugePagesDir is the Path of the host's pools of hugetlb pages.
+const HugePagesDir = "kernel/mm/hugepages"
 
 // CharDev is a character device under /dev/infiniband.
 type CharDev struct {
@@ -161,18 +184,11 @@ type Interface struct {
 	// Addresses have the length of their subnet.
 	Addresses []netip.Prefix `json:"addresses,omitempty"`
 
-	// Routes are the destinations that the host reaches through the interface
-	// by its main table, but for the default route.
-	Routes []netip.Prefix `json:"routes,omitempty"`
-
-	// PolicyRoutes are those in the other routing tables, default routes too.
-	PolicyRoutes []netip.Prefix `json:"policy_routes,omitempty"`
+	// Routes are those of all of the host's tables that lead through the interface.
+	Routes []Route `json:"routes,omitempty"`
 
 	// Lower names the interfaces that it rests on, such as a bond's members.
 	Lower []string `json:"lower,omitempty"`
-
-	// DefaultRoute is whether the interface holds a default route in the main table.
-	DefaultRoute bool `json:"default_route,omitempty"`
 
 	// Parent is the directory of the interface's bus device, relative to /sys,
 	// or empty for a virtual interface.
@@ -182,6 +198,23 @@ type Interface struct {
 	// sysfs shows them.
 	Attrs map[string]string `json:"attrs,omitempty"`
 }
+
+// IsEthernet reports whether the interface carries Ethernet frames, as IPoIB does not.
+func (i *Interface) IsEthernet() bool { return len(i.HardwareAddr) == 6 }
+
+// Route is one of the host's unicast routes.
+type Route struct {
+	To netip.Prefix `json:"to"`
+	// Via is the gateway, if there is one.
+	Via   netip.Addr `json:"via,omitzero"`
+	Table uint32     `json:"table"`
+}
+
+// IsMain reports whether the route holds for traffic from any source.
+func (r Route) IsMain() bool { return r.Table == unix.RT_TABLE_MAIN }
+
+// IsDefault reports whether the route is a default route of the main table.
+func (r Route) IsDefault() bool { return r.IsMain() && r.To.Bits() == 0 }
 
 // DriverID is the kernel's enum rdma_driver_id.
 type DriverID uint32

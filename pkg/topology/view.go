@@ -3,6 +3,8 @@ package topology
 import (
 	"fmt"
 	"io/fs"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -22,11 +24,17 @@ type View struct {
 	// Description is immutable.
 	*Description
 
+	layOut sync.Once
+	layout *Layout
+
 	// mu is held for reading while a descriptor in dirs is in use.
 	mu sync.RWMutex
 
 	// dirs maps a device's index to its sysfs directory. Guarded by mu.
 	dirs map[uint32]int
+
+	// live holds the directory of each of Live. Guarded by mu.
+	live []int
 
 	// anchors maps a device's index to what Anchor gave it. Guarded by mu.
 	anchors map[uint32]*anchor
@@ -36,12 +44,12 @@ type View struct {
 }
 
 // NewView returns the view of desc. dirs holds the sysfs directory of each of
-// its devices, in order. NewView takes ownership of them, also when it fails.
+// its devices, in order, and then of each of Live. NewView takes ownership of them, also when it fails.
 func NewView(desc *Description, dirs []int) (*View, error) {
 	var err error
 	if desc.Version != Version {
 		err = fmt.Errorf("RDMA device description has version %d, want %d: runsc and its sidecars must come from one build", desc.Version, Version)
-	} else if len(dirs) != len(desc.Devices) {
+	} else if len(dirs) != len(desc.Devices)+len(desc.Live) {
 		err = fmt.Errorf("got %d sysfs directories for %d RDMA devices", len(dirs), len(desc.Devices))
 	}
 	if err != nil {
@@ -51,9 +59,10 @@ func NewView(desc *Description, dirs []int) (*View, error) {
 		return nil, err
 	}
 	v := &View{Description: desc, dirs: make(map[uint32]int, len(dirs)), anchors: make(map[uint32]*anchor)}
-	for i, fd := range dirs {
-		v.dirs[desc.Devices[i].Index] = fd
+	for i, dev := range desc.Devices {
+		v.dirs[dev.Index] = dirs[i]
 	}
+	v.live = dirs[len(desc.Devices):]
 	return v, nil
 }
 
@@ -61,14 +70,14 @@ func NewView(desc *Description, dirs []int) (*View, error) {
 func (v *View) Close() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for _, fd := range v.dirs {
+	for _, fd := range slices.AppendSeq(v.live, maps.Values(v.dirs)) {
 		_ = unix.Close(fd)
 	}
 	for _, a := range v.anchors {
 		a.close()
 		a.dir, a.witness = -1, -1
 	}
-	v.dirs = nil
+	v.dirs, v.live = nil, nil
 }
 
 // Device returns the device with the given index, or nil.
@@ -116,6 +125,36 @@ func (v *View) ReadAttr(dev *Device, name string) (string, error) {
 	}
 	defer func() { _ = unix.Close(fd) }()
 	return readAll(fd)
+}
+
+// ReadLive returns the present contents of a file in one of Live.
+func (v *View) ReadLive(dir, name string) (string, error) {
+	reading <- struct{}{}
+	defer func() { <-reading }()
+	fd, err := v.openLive(dir, name)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = unix.Close(fd) }()
+	return readAll(fd)
+}
+
+func (v *View) openLive(dir, name string) (int, error) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	i := slices.IndexFunc(v.Live, func(d LiveDir) bool { return d.Path == dir && slices.Contains(d.Files, name) })
+	if i < 0 || v.live == nil {
+		return -1, unix.ENODEV
+	}
+	return unix.Openat(v.live[i], name, OpenFlags, 0)
+}
+
+// Interface returns the RDMA interface with that name, or nil.
+func (d *Description) Interface(name string) *Interface {
+	if i := slices.IndexFunc(d.Interfaces, func(iface Interface) bool { return iface.Name == name }); i >= 0 {
+		return &d.Interfaces[i]
+	}
+	return nil
 }
 
 func readAll(fd int) (string, error) {

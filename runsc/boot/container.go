@@ -62,6 +62,7 @@ func (p *proxy) addContainer(args *api.Container, fds []int) error {
 		}
 		c.topology, c.view, c.nodeDir = args.Topology, view, fds[0]
 		p.views.Add(c.id, args.Name, view)
+		p.account.AllowFor(len(view.Devices))
 	} else {
 		closeAll(fds)
 	}

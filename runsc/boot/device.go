@@ -114,7 +114,11 @@ func (p *proxy) openUverbs(t *kernel.Task, c *container, dev *topology.Device, m
 }
 
 func (c *container) owner(dev *topology.Device) uverbs.Owner {
-	return uverbs.Owner{Container: c.account, Device: verbs.Device{Name: dev.Name, DriverID: uint32(dev.DriverID)}}
+	device := verbs.Device{Name: dev.Name, DriverID: uint32(dev.DriverID)}
+	if dev.Parent != nil && dev.Parent.NUMANode >= 0 {
+		device.Near = 1 << dev.Parent.NUMANode
+	}
+	return uverbs.Owner{Container: c.account, Device: device}
 }
 
 func (p *proxy) openCM(t *kernel.Task, c *container) (cmdev.Params, error) {
@@ -174,4 +178,12 @@ func traceCM(container, command string, err error, took time.Duration) {
 		result = err.Error()
 	}
 	log.Infof("rdmaproxy: container %s: rdma_cm %s: %s (%v)", container, command, result, took)
+}
+
+// resources implements netlink.Contexts.
+func (p *proxy) resources(containerID string, dev *topology.Device) []uverbs.Context {
+	if c := p.container(containerID); c != nil {
+		return p.files.Contexts(c.owner(dev))
+	}
+	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"gvisor.dev/gvisor/pkg/seccomp"
 	"gvisor.dev/gvisor/runsc/specutils"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/sysfs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
@@ -32,7 +33,7 @@ func filters(conf config.Config) seccomp.SyscallRules {
 	if conf.CM {
 		rules.Merge(allowOpen(cmOpenFlags))
 	}
-	if conf.DEVX {
+	if conf.DEVX != driver.DEVXOff {
 		// An eventfd that DEVX is to signal moves to the host, with its count and its mode.
 		for _, mode := range []int{0, unix.EFD_SEMAPHORE} {
 			rules.Add(unix.SYS_EVENTFD2, seccomp.PerArg{seccomp.AnyValue{}, seccomp.EqualTo(unix.EFD_NONBLOCK | mode)})

@@ -50,7 +50,7 @@ func TestWhatTheProxyAddsToTheFilter(t *testing.T) {
 
 	want.Add(unix.SYS_EVENTFD2, seccomp.PerArg{anything, seccomp.EqualTo(unix.EFD_NONBLOCK)}).
 		Add(unix.SYS_EVENTFD2, seccomp.PerArg{anything, seccomp.EqualTo(unix.EFD_NONBLOCK | unix.EFD_SEMAPHORE)})
-	assert.Equal(t, want.String(), filters(config.Config{CM: true, DEVX: true}).String())
+	assert.Equal(t, want.String(), filters(config.Config{CM: true}).String())
 }
 
 func TestOnlyASandboxThatMayHaveCMGetsItsRule(t *testing.T) {

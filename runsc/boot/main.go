@@ -14,8 +14,10 @@ import (
 	"gvisor.dev/gvisor/runsc/gvisorbinaries"
 	"gvisor.dev/gvisor/runsc/specutils"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/netdev"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/netlink"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/numa"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/nvidia"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/sysfs"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
@@ -42,6 +44,14 @@ func (*sentryExtension) NeedsOneCred(root *specs.Spec, conf *runsc.Config) bool 
 	return specutils.RDMASandboxEnabled(root, conf) && conf.RDMAProxyCM && mayHaveCM(root)
 }
 
+// ContainerStarting lets the Sentry sleep beside a thread that polls, once there is a device.
+func (e *sentryExtension) ContainerStarting(id string) error {
+	if c := e.container(id); c != nil && c.view != nil {
+		memmap.HasDevice.Store(true)
+	}
+	return e.proxy.ContainerStarting(id)
+}
+
 // Boot makes the proxy, and sets the other extensions. A sandbox without RDMA has none.
 func (e *sentryExtension) Boot(args *loader.Args) error {
 	conf, err := config.FromRunsc(args.Conf)
@@ -50,6 +60,7 @@ func (e *sentryExtension) Boot(args *loader.Args) error {
 	}
 	conf.CM = e.NeedsOneCred(args.Spec, args.Conf)
 	conf.LendsNetRaw = args.Conf.Network == runsc.NetworkHost && args.Conf.EnableRaw
+	conf.HasNodes = pin.HostHasSeveralNodes()
 	conf.HasGPU = specutils.NVProxyEnabled(args.Spec, args.Conf)
 	p := newProxy(conf, args.Spec, args.TotalHostMem)
 	if err := p.metrics.register(p); err != nil {
@@ -57,8 +68,12 @@ func (e *sentryExtension) Boot(args *loader.Args) error {
 	}
 	p.rootID, p.tenant, e.proxy = args.ID, orders.TenantOf(config.PodName(args.Spec), args.ID), p
 
-	netlink.Install(&p.views)
+	ethtool, err := netdev.NewEthtool()
+	if err != nil {
+		return err
+	}
+	netlink.Install(&p.views, p.resources)
 	memmap.Ext, nvproxy.Ext = p, nvidia.Meter{Tracker: p.gpu, Payer: p.gpuPayer}
-	kernel.Ext = netdev.Extend(sysfs.Extend(kernelExtension{proxy: p}, &p.views))
+	kernel.Ext = numa.Extend(netdev.Extend(sysfs.Extend(kernelExtension{proxy: p, ethtool: ethtool}, &p.views), &p.views, ethtool), &p.views)
 	return nil
 }

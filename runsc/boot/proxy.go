@@ -55,8 +55,8 @@ type proxy struct {
 	node        atomic.Pointer[nodebudget.Member]
 	cgroups     atomic.Pointer[memcg.Hierarchy]
 	// limitMu keeps an older reading of the limit from overtaking a newer one.
-	limitMu       sync.Mutex
-	warnNotStrict sync.Once
+	limitMu          sync.Mutex
+	warnOfSmallPages sync.Once
 
 	// opens is held for reading during an open, so that a revoke can wait for those
 	// that began before it.
@@ -91,7 +91,7 @@ func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
 	}
 	p.setUp(account.Config{Pin: pin.Config{
 		Limit: conf.PinLimit, NodeLimit: p.terms.NodeLimit, HostMemory: hostMemory,
-		HostPinsForWriting: hostPinsForWriting(), Gauge: gauge{p}, Node: node{p},
+		HostPinsForWriting: hostPinsForWriting(), Places: conf.HasNodes, Gauge: gauge{p}, Node: node{p},
 	}})
 	return p
 }

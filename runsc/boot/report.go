@@ -12,6 +12,8 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/orders"
 )
 
+const smallPages = "small ones, which are slower to register, and of which a card holds only so many; on the host, run `runsc rdma configure --huge-pages`"
+
 // tenantReport is /proc/driver/rdmaproxy. It shows the reader's container, whichever
 // mount it is read through, and nothing of any other.
 type tenantReport struct {
@@ -36,6 +38,9 @@ func (r *tenantReport) Generate(ctx context.Context, buf *bytes.Buffer) error {
 	}
 	totals := c.account.Totals()
 	fmt.Fprintf(buf, "pin_limit_bytes: %d\npinned_bytes: %d\npeak_bytes: %d\n", totals.Limit, totals.Pinned, totals.Peak)
+	if !t.Kernel().MemoryFile().HugepagesEnabled() {
+		fmt.Fprintf(buf, "pages: %s\n", smallPages)
+	}
 	for _, refusal := range slices.Backward(c.account.Refusals()) {
 		fmt.Fprintf(buf, "refused: %s, %v ago: %s: %s\n", refusal.Action, time.Since(refusal.Time).Round(time.Second), refusal.Reason, refusal.Advice)
 	}

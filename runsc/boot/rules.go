@@ -29,14 +29,8 @@ func (p *proxy) rulesOf(args *api.Container) (reach.Rules, error) {
 		return rules, err
 	}
 	p.warnOfStrayTargets(args)
-	if err := config.CheckPorts(rules, args.Topology.Devices); err != nil {
+	if err := cmp.Or(config.CheckPorts(rules, args.Topology.Devices), p.conf.CheckDEVX(rules)); err != nil {
 		return rules, err
-	}
-	if rules.RulesPaths() && !rules.Strict {
-		p.warnNotStrict.Do(func() {
-			p.log.Warnf("without --rdmaproxy-strict the rules leave open: UD and DC queue pairs on mlx5 and rxe, whose work requests " +
-				"can name any destination, source and class; raw packets and flows, given CAP_NET_RAW; and DEVX, given --rdmaproxy-devx")
-		})
 	}
 	var own []netip.Addr
 	for _, iface := range args.Topology.Interfaces {

@@ -15,9 +15,7 @@ import (
 
 	"github.com/google/subcommands"
 	"golang.org/x/sys/unix"
-	"gvisor.dev/gvisor/runsc/config"
 
-	proxyconfig "github.com/rdmaproxy/rdmaproxy/runsc/config"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/engineconfig"
 )
 
@@ -27,26 +25,28 @@ func init() { register(new(configure)) }
 type configure struct {
 	engine, path, name           string
 	dryRun, remove, replaceFlags bool
+	hostNetwork, hugePages       bool
 }
 
 // Name implements subcommands.Command.Name.
 func (*configure) Name() string { return "configure" }
 
 // Synopsis implements subcommands.Command.Synopsis.
-func (*configure) Synopsis() string { return "add this runsc, with RDMA on, to containerd or Docker" }
+func (*configure) Synopsis() string { return "add this runsc, with RDMA on, to a container engine" }
 
 // Usage implements subcommands.Command.Usage.
 func (*configure) Usage() string {
-	return `Usage: runsc rdma configure --runtime=containerd|docker [flags] [-- RUNSC-FLAG...]
+	return `Usage: runsc rdma configure --runtime=containerd|docker|podman|crio [flags] [-- RUNSC-FLAG...]
 
-Adds a runtime to the engine's configuration, or brings it up to date. Other
-settings and comments stay as they are. Flags after -- are set for the runtime,
-beside --rdmaproxy. With k3s or RKE2 it writes a drop-in, or says where the
-entry must go.
+Adds two runtimes to the engine's configuration, or brings them up to date:
+runsc-rdma, and runsc-rdma-host for containers that ask for the host's network.
+It writes nothing if that would change another setting. Flags after -- are set
+for both, beside --rdmaproxy. With k3s, RKE2 or k0s it writes a drop-in, or says
+where the entries must go.
 
 Examples:
   sudo runsc rdma configure --runtime=containerd
-  runsc rdma configure --runtime=docker --dry-run -- --network=host
+  runsc rdma configure --runtime=docker --dry-run -- --rdmaproxy-pin-limit=50%
 
 Flags:
 `
@@ -54,10 +54,12 @@ Flags:
 
 // SetFlags implements subcommands.Command.SetFlags.
 func (c *configure) SetFlags(f *flag.FlagSet) {
-	f.StringVar(&c.engine, "runtime", "", "the engine to configure: containerd or docker")
-	f.StringVar(&c.path, "config", "", "its configuration `file` (default "+engineconfig.ContainerdConfig+" or "+engineconfig.DockerConfig+")")
+	f.StringVar(&c.engine, "runtime", "", "the engine to configure: containerd, docker, podman or crio")
+	f.StringVar(&c.path, "config", "", "its configuration `file`, if not the usual one")
 	f.StringVar(&c.name, "name", "runsc-rdma", "name of the runtime, as in docker run --runtime or a RuntimeClass's handler")
-	f.BoolVar(&c.remove, "remove", false, "take the runtime out again")
+	f.BoolVar(&c.hostNetwork, "host-network", true, "also add NAME-host, whose sandboxes use the host's network stack")
+	f.BoolVar(&c.hugePages, "huge-pages", false, "have the host give sandboxes transparent huge pages, now and after each boot")
+	f.BoolVar(&c.remove, "remove", false, "take the runtimes out again or, with --huge-pages, that setting")
 	f.BoolVar(&c.replaceFlags, "replace-flags", false, "drop the runsc flags that the runtime has and that are not given now")
 	f.BoolVar(&c.dryRun, "dry-run", false, "print the files that would change, and write nothing")
 }
@@ -76,7 +78,35 @@ func (c *configure) Execute(_ context.Context, f *flag.FlagSet, args ...any) sub
 }
 
 func (c *configure) run(runsc string, runscFlags []string, stdout, stderr io.Writer) error {
-	plan, err := c.plan(runsc, runscFlags)
+	if c.engine != "" || !c.hugePages {
+		if err := c.configureEngine(runsc, runscFlags, stdout, stderr); err != nil || !c.hugePages {
+			return err
+		}
+	}
+	file, err := engineconfig.HugePages("/")
+	if err != nil {
+		return err
+	}
+	file.Delete = c.remove
+	for _, setting := range engineconfig.HugePageSettings {
+		if !c.dryRun && !c.remove {
+			err = errors.Join(err, os.WriteFile(setting[0], []byte(setting[1]), 0))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("turning on transparent huge pages, which needs root and a kernel that has them: %w", err)
+	}
+	return c.apply(file, stdout, stderr)
+}
+
+func (c *configure) configureEngine(runsc string, runscFlags []string, stdout, stderr io.Writer) error {
+	i := slices.IndexFunc(engineconfig.Engines, func(e engineconfig.Engine) bool { return e.Name == strings.ReplaceAll(c.engine, "-", "") })
+	if i < 0 {
+		return errors.New("choose the engine with --runtime=containerd, docker, podman or crio")
+	}
+	engine := engineconfig.Engines[i]
+	path := cmp.Or(c.path, engine.Find("/"))
+	plan, err := c.plan(engine, path, runsc, runscFlags)
 	if err != nil {
 		return fmt.Errorf("%w (nothing was changed)", err)
 	}
@@ -91,17 +121,15 @@ func (c *configure) run(runsc string, runscFlags []string, stdout, stderr io.Wri
 		}
 	}
 	switch {
-	case plan.Unmet != nil:
-		fmt.Fprintf(stderr, "Warning: %s will not have the runtime %s yet: %v, and restart it.\n", c.engine, c.name, plan.Unmet)
 	case !plan.Changed() && c.remove:
 		fmt.Fprintf(stderr, "%s has no runtime %s; nothing to change.\n", c.engine, c.name)
 	case !plan.Changed():
 		fmt.Fprintf(stderr, "%s already has the runtime %s; nothing to change.\n", c.engine, c.name)
-	case c.dryRun:
+	case c.dryRun || engine.Service == "":
 	case c.remove:
-		fmt.Fprintf(stderr, "To unload the runtime %s: sudo systemctl restart %s\n", c.name, c.service())
+		fmt.Fprintf(stderr, "To unload the runtime %s: sudo systemctl restart %s\n", c.name, service(engine, path))
 	default:
-		fmt.Fprintf(stderr, "To load the runtime %s: sudo systemctl restart %s\n", c.name, c.service())
+		fmt.Fprintf(stderr, "To load the runtime %s: sudo systemctl restart %s\n", c.name, service(engine, path))
 	}
 	return nil
 }
@@ -123,101 +151,40 @@ func (c *configure) apply(file *engineconfig.File, stdout, stderr io.Writer) err
 	return nil
 }
 
-func (c *configure) file() string {
-	if c.engine == "docker" {
-		return cmp.Or(c.path, engineconfig.DockerConfig)
-	}
-	return cmp.Or(c.path, engineconfig.FindContainerd("/"))
-}
-
 // service names what must restart.
-func (c *configure) service() string {
+func service(engine engineconfig.Engine, path string) string {
 	switch {
-	case strings.Contains(c.file(), "/rancher/k3s/"):
+	case strings.Contains(path, "/rancher/k3s/"):
 		return "k3s (or k3s-agent)"
-	case strings.Contains(c.file(), "/rancher/rke2/"):
+	case strings.Contains(path, "/rancher/rke2/"):
 		return "rke2-server (or rke2-agent)"
+	case strings.Contains(path, "/k0s/"):
+		return "k0sworker (or k0scontroller)"
 	}
-	return c.engine
+	return engine.Service
 }
 
-func (c *configure) plan(runsc string, runscFlags []string) (*engineconfig.Plan, error) {
+func (c *configure) plan(engine engineconfig.Engine, path, runsc string, runscFlags []string) (*engineconfig.Plan, error) {
+	if c.remove && len(runscFlags) > 0 {
+		return nil, errors.New("--remove takes out the whole runtime; to drop some of its flags, give the others with --replace-flags")
+	}
+	if c.remove {
+		return engine.Remove(path, c.name, engineconfig.HostName(c.name))
+	}
 	flags, err := parseRunscFlags(append([]string{"--rdmaproxy"}, runscFlags...))
 	if err != nil {
 		return nil, err
 	}
 	runtime := engineconfig.Runtime{
 		Name: c.name, Runsc: runsc, Shim: filepath.Join(filepath.Dir(runsc), "containerd-shim-runsc-v1"),
-		Flags: flags, OnlyTheseFlags: c.replaceFlags,
+		Flags: flags, OnlyTheseFlags: c.replaceFlags, HostNetwork: c.hostNetwork,
 	}
-	switch {
-	case c.remove && len(runscFlags) > 0:
-		return nil, errors.New("--remove takes out the whole runtime; to drop some of its flags, give the others with --replace-flags")
-	case c.engine == "docker" && c.remove:
-		return engineconfig.RemoveFromDocker(c.file(), c.name)
-	case c.engine == "docker":
-		return engineconfig.Docker(c.file(), runtime)
-	case c.engine == "containerd" && c.remove:
-		return engineconfig.RemoveFromContainerd(c.file(), c.name)
-	case c.engine == "containerd":
-		if _, err := os.Stat(runtime.Shim); err != nil {
-			return nil, fmt.Errorf("containerd needs the shim beside runsc, where `make install` puts it: %w", err)
-		}
-		return engineconfig.Containerd(c.file(), runtime)
+	if _, err := os.Stat(runtime.Shim); err != nil && engine.NeedsShim {
+		return nil, fmt.Errorf("%s needs the shim beside runsc, where `make install` puts it: %w", c.engine, err)
 	}
-	return nil, errors.New("choose the engine with --runtime=containerd or --runtime=docker")
-}
-
-// recordedValue remembers a flag's value as it was typed.
-type recordedValue struct {
-	flag.Value
-	text string
-}
-
-func (v *recordedValue) Set(text string) error {
-	v.text = text
-	return v.Value.Set(text)
-}
-
-func (v *recordedValue) IsBoolFlag() bool {
-	b, ok := v.Value.(interface{ IsBoolFlag() bool })
-	return ok && b.IsBoolFlag()
-}
-
-// parseRunscFlags catches a mistake now, and not when a container starts.
-func parseRunscFlags(args []string) ([]engineconfig.Flag, error) {
-	known := flag.NewFlagSet("runsc", flag.ContinueOnError)
-	config.RegisterFlags(known)
-	recorder := flag.NewFlagSet("runsc", flag.ContinueOnError)
-	recorder.SetOutput(io.Discard)
-	recorder.Usage = func() {}
-	known.VisitAll(func(f *flag.Flag) { recorder.Var(&recordedValue{Value: f.Value}, f.Name, "") })
-	if err := recorder.Parse(args); err != nil {
-		return nil, fmt.Errorf("in the flags for runsc: %w; see `runsc flags`", err)
+	twin := engineconfig.HostName(c.name)
+	if existing, _ := engine.Read(path); !c.hostNetwork && slices.ContainsFunc(existing, func(r engineconfig.Runtime) bool { return r.Name == twin }) {
+		return nil, fmt.Errorf("%s exists, and would keep its old flags; take it out first with --remove --name=%[1]s", twin)
 	}
-	if recorder.NArg() > 0 {
-		return nil, fmt.Errorf("%q is not a flag; runsc's flags go after --, as in `-- --network=host`", strings.Join(recorder.Args(), " "))
-	}
-	if _, err := config.NewFromFlags(known); err != nil {
-		return nil, fmt.Errorf("in the flags for runsc: %w", err)
-	}
-	var flags []engineconfig.Flag
-	recorder.Visit(func(f *flag.Flag) {
-		flags = append(flags, engineconfig.Flag{Name: f.Name, Value: f.Value.(*recordedValue).text})
-	})
-	return flags, checkProxyFlags(flags)
-}
-
-// checkProxyFlags parses the values that are plain strings to gVisor.
-func checkProxyFlags(flags []engineconfig.Flag) error {
-	proxy := proxyconfig.Flags{Devices: "all", Given: func(name string) bool {
-		return slices.ContainsFunc(flags, func(f engineconfig.Flag) bool { return f.Name == name })
-	}}
-	for _, f := range flags {
-		if name, ok := strings.CutPrefix(f.Name, "rdmaproxy-"); ok && proxy.Text(name) != nil {
-			*proxy.Text(name) = f.Value
-		}
-	}
-	_, err := proxy.Parse()
-	return err
+	return engine.Add(path, runtime)
 }

@@ -34,8 +34,8 @@ func TestConfigureDryRunPrintsWhatARealRunWrites(t *testing.T) {
 func TestConfigureRefusesMistakes(t *testing.T) {
 	dir := t.TempDir()
 	for _, c := range []struct{ engine, flags, want string }{
-		{"", "", "--runtime=containerd or"},
-		{"podman", "", "--runtime=containerd or"},
+		{"", "", "--runtime=containerd, docker"},
+		{"lxc", "", "--runtime=containerd, docker"},
 		{"docker", "--no-such-flag=host", "not defined: -no-such-flag"},
 		{"docker", "--network=hots", "hots"},
 		{"docker", "host", `"host" is not a flag`},
@@ -49,7 +49,7 @@ func TestConfigureRefusesMistakes(t *testing.T) {
 
 func TestConfigureChecksTheProxysFlags(t *testing.T) {
 	require.NoError(t, checkProxyFlags([]engineconfig.Flag{{Name: "rdmaproxy-pin-limit", Value: "50%"}}))
-	for name, value := range map[string]string{"rdmaproxy-pin-limit": "lots", "rdmaproxy-devices": "uverbs0",
+	for name, value := range map[string]string{"rdmaproxy-pin-limit": "lots", "rdmaproxy-devices": "mlx5_0:1",
 		"rdmaproxy-peers": "10.8/16", "rdmaproxy-checkpoint": "yes", "rdmaproxy-node-pin-limit": "most"} {
 		assert.ErrorContains(t, checkProxyFlags([]engineconfig.Flag{{Name: name, Value: value}}), "--"+name)
 	}

@@ -150,3 +150,14 @@ func CheckTargets(annotations map[string]string, container string) error {
 	}
 	return nil
 }
+
+// MayRulePaths reports whether an annotation confines where any container of a pod may send.
+func MayRulePaths(annotations map[string]string) bool {
+	for key := range OwnAnnotations(annotations) {
+		name, _, _ := strings.Cut(strings.TrimPrefix(key, annotationPrefix), ".")
+		if name != pinLimitName && name != reach.VerbRate {
+			return true
+		}
+	}
+	return false
+}

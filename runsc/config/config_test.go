@@ -128,3 +128,16 @@ func BenchmarkLongestAnnotation(b *testing.B) {
 		require.NoError(b, err)
 	}
 }
+
+func TestDevicePatternsWorkOrAreRefused(t *testing.T) {
+	dev := &topology.Device{Name: "mlx5_0", Parent: &topology.Parent{PCIAddress: "0000:c1:00.0"}}
+	for _, pattern := range []string{"mlx5_0", "mlx5_[0-3]", "c1:00.0", "C1:00.*", "c1:*", "0000:C1:00.0", "0000:c1:*", "*:c1:00.0", "0000:*"} {
+		list, err := parseAllowlist(pattern)
+		require.NoError(t, err, pattern)
+		assert.True(t, list.Allows(dev), pattern)
+	}
+	for _, pattern := range []string{"mlx5_0:1", "^mlx5_1", "=mlx5_0", "mlx5_0 mlx5_1", "mlx5_0;mlx5_1", "c1:00", "0000:c1:00", "15b3:1021", "'mlx5_0'"} {
+		_, err := parseAllowlist(pattern)
+		assert.Error(t, err, pattern)
+	}
+}

@@ -11,11 +11,12 @@ import (
 // FromRunsc parses the proxy's part of runsc's configuration.
 func FromRunsc(conf *runsc.Config) (Config, error) {
 	return Flags{
-		PinLimit: conf.RDMAProxyPinLimit,
-		Devices:  conf.RDMAProxyDevices,
-		CM:       conf.RDMAProxyCM,
-		DEVX:     conf.RDMAProxyDEVX,
-		Trace:    conf.RDMAProxyTrace,
+		PinLimit:    conf.RDMAProxyPinLimit,
+		Devices:     conf.RDMAProxyDevices,
+		CM:          conf.RDMAProxyCM,
+		DEVX:        string(conf.RDMAProxyDEVXMode),
+		AllowBypass: conf.RDMAProxyAllowBypass,
+		Trace:       conf.RDMAProxyTrace,
 
 		NodePinLimit: conf.RDMAProxyNodePinLimit,
 		Checkpoint:   conf.RDMAProxyCheckpoint,

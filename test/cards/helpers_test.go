@@ -11,8 +11,8 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
 )
 
-// The devices of the machine "-card mlx5 -card mlx5 -card mlx5-ib -card efa -card efa".
-const roce, otherRoCE, infiniBand, efa, otherEFA = "mlx5_0", "mlx5_1", "mlx5_2", "efa_0", "efa_1"
+// The devices of the machine "-card mlx5 -card mlx5 -card mlx5-ib -card efa -card efa -card mlx5-all".
+const roce, otherRoCE, infiniBand, efa, otherEFA, everything = "mlx5_0", "mlx5_1", "mlx5_2", "efa_0", "efa_1", "mlx5_3"
 
 const (
 	mib = 1 << 20
@@ -20,7 +20,7 @@ const (
 	mostInAPacket = 8928
 )
 
-var withDEVX = []string{"--rdmaproxy-devx"}
+var fullDEVX, withoutDEVX = []string{"--rdmaproxy-devx"}, []string{"--rdmaproxy-devx=off"}
 
 // A link is a device for each end of a transfer.
 type link struct{ server, client string }

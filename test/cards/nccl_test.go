@@ -44,11 +44,11 @@ func TestNCCL(t *testing.T) {
 		underRunc := converse(t, rig.Config{Runtime: rig.Runc})
 		t.Log(underRunc)
 		require.Contains(t, underRunc[0], "IB "+l.server+":1 at /sys/devices/pci")
-		strict := []string{"--rdmaproxy-strict", "--rdmaproxy-traffic-classes=0", "--rdmaproxy-service-levels=0", "--rdmaproxy-pkeys=0xffff"}
+		rules := []string{"--rdmaproxy-traffic-classes=0", "--rdmaproxy-service-levels=0", "--rdmaproxy-pkeys=0xffff"}
 		if l.server == roce {
-			strict = append(strict[:3], "--rdmaproxy-peers=10.79.0.0/24", "--rdmaproxy-sources=own")
+			rules = append(rules[:2], "--rdmaproxy-peers=10.79.0.0/24", "--rdmaproxy-sources=own")
 		}
-		for name, config := range map[string]rig.Config{"systrap": {}, "kvm": {Platform: "kvm"}, "DEVX": {Flags: withDEVX}, "strict": {Flags: strict}} {
+		for name, config := range map[string]rig.Config{"systrap": {}, "kvm": {Platform: "kvm"}, "no DEVX": {Flags: withoutDEVX}, "confined": {Flags: rules}} {
 			t.Run(l.server+"/"+name, func(t *testing.T) { assert.Equal(t, underRunc, converse(t, config)) })
 		}
 	}

@@ -30,14 +30,14 @@ func (l link) converse(t *testing.T, server, client *rig.Container, argv ...stri
 func TestUCX(t *testing.T) {
 	for _, l := range []link{{roce, otherRoCE}, {infiniBand, infiniBand}} {
 		runcServer, runcClient := l.start(t, rig.Config{Runtime: rig.Runc})
-		for name, flags := range map[string][]string{"plain": nil, "DEVX": withDEVX} {
+		for name, flags := range map[string][]string{"no DEVX": withoutDEVX, "default": nil} {
 			t.Run(l.server+"/"+name, func(t *testing.T) {
-				if l.server == infiniBand {
+				if l.server == infiniBand || flags != nil {
 					rig.Thorough(t)
 				}
 				server, client := l.start(t, rig.Config{Flags: flags})
 				transports := map[string]string{"rc_mlx5": "--unset=UCX_TLS"}
-				if l.server == roce && (flags != nil || rig.IsThorough()) {
+				if l.server == roce && (flags == nil || rig.IsThorough()) {
 					transports["dc_mlx5"], transports["ud_mlx5"] = "UCX_TLS=dc_x", "UCX_TLS=ud_x"
 				}
 				for transport, setting := range transports {

@@ -62,7 +62,7 @@ func TestSameViewAsUnderRunc(t *testing.T) {
 		config.Runtime, config.Flags = runtime, flags
 		return rig.Start(t, config)
 	}
-	runc, plain, devx := start(rig.Runc), start(rig.Runsc), start(rig.Runsc, withDEVX...)
+	runc, plain, devx := start(rig.Runc), start(rig.Runsc, withoutDEVX...), start(rig.Runsc)
 
 	t.Run("sysfs and netlink", func(t *testing.T) {
 		inSandbox := parseView(t, plain.Run(t, "python3", "-c", walk))
@@ -83,7 +83,7 @@ func TestSameViewAsUnderRunc(t *testing.T) {
 	t.Run("verbs", func(t *testing.T) {
 		assertSame(t, underRunc, parseView(t, plain.Run(t, "queries")), slices.Concat(verbDifferences, differencesWithoutDEVX))
 		assert.Empty(t, proxyWarnings(plain))
-		assert.Regexp(t, `(?m)^I.*declined GET_CONTEXT: DEVX needs --rdmaproxy-devx`, plain.Log())
+		assert.Regexp(t, `(?m)^I.*declined GET_CONTEXT: the runtime has --rdmaproxy-devx=off`, plain.Log())
 		assert.NotContains(t, plain.Control(t, "rdma", "stats", plain.ID), "policy")
 	})
 	t.Run("verbs with DEVX", func(t *testing.T) {
@@ -94,12 +94,12 @@ func TestSameViewAsUnderRunc(t *testing.T) {
 
 // With these flags the host would give a DEVX context the Sentry's right to send raw packets.
 func TestDEVXNeedsTheTasksCapability(t *testing.T) {
-	c := rig.Start(t, rig.Config{Flags: append([]string{"--net-raw"}, withDEVX...)})
+	c := rig.Start(t, rig.Config{Flags: append([]string{"--net-raw"}, fullDEVX...)})
 	assert.Equal(t, "ok", parseView(t, c.Run(t, "queries"))[roce+" mlx5dv_open_device"])
 	assert.Equal(t, "EOPNOTSUPP", parseView(t, c.Run(t, "setpriv", "--bounding-set=-net_raw", "queries"))[roce+" mlx5dv_open_device"])
 	assert.Contains(t, c.Log(), "DEVX needs CAP_NET_RAW")
 }
 
 func TestDEVXEventFDsAreBounded(t *testing.T) {
-	assert.Equal(t, "1024, then ENOMEM\n", rig.Start(t, rig.Config{Flags: withDEVX}).Run(t, "eventfds"))
+	assert.Equal(t, "1024, then ENOMEM\n", rig.Start(t, rig.Config{}).Run(t, "eventfds"))
 }

@@ -44,11 +44,13 @@ func TestOpenMPIAllReduce(t *testing.T) {
 		"6.12": "--mca pml ucx -x UCX_TLS=rc,self -x UCX_NET_DEVICES=" + rig.Device() + ":1 -x UCX_UD_VERBS_ETH_DGID_CHECK=n",
 		"7.3":  "--mca pml cm --mca mtl ofi --mca opal_common_ofi_provider_include verbs -x FI_UNIVERSE_SIZE=2",
 	}[rig.Kernel()] + " --mca btl self"
+	var flags []string
 	if rig.SoftRoCE() {
 		rig.Thorough(t)
 	} else {
 		// This undoes Debian's own setting, which turns UCX off.
-		transport = "--mca pml ucx"
+		// The second setting is the manual's for a tenant under a rule.
+		transport, flags = "--mca pml ucx -x UCX_TLS=^ud,ud:aux,dc", []string{"--rdmaproxy-peers=" + rig.Address()}
 	}
 
 	dir := rig.TempDir(t)
@@ -57,7 +59,7 @@ func TestOpenMPIAllReduce(t *testing.T) {
 	require.NoError(t, os.WriteFile(agent, []byte(launcher), 0o755))
 	start := func(hostname string) *rig.Container {
 		cfg := programConfig()
-		cfg.Binds = []string{dir}
+		cfg.Binds, cfg.Flags = []string{dir}, append(cfg.Flags, flags...)
 		cfg.Edit = func(spec *specs.Spec) { spec.Hostname = hostname }
 		return rig.Start(t, cfg)
 	}

@@ -126,7 +126,7 @@ func TestBadRequestFails(t *testing.T) {
 		}), unix.EOPNOTSUPP, "sizes itself"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			su := setup{card: cardNamed(t, c.card), options: driver.Options{DEVX: true}, dropped: []int{unix.CAP_SYS_RAWIO}, tamper: c.tamper}
+			su := setup{card: cardNamed(t, c.card), options: driver.Options{DEVX: driver.DEVXFull}, dropped: []int{unix.CAP_SYS_RAWIO}, tamper: c.tamper}
 			o := su.run(t, "-once", c.run)
 			assert.Contains(t, o.errnos, c.want)
 			assert.Contains(t, strings.Join(o.log, "\n"), c.logged)
@@ -151,7 +151,7 @@ func TestOddRequestKeepsTheBooks(t *testing.T) {
 		})},
 	} {
 		t.Run(name, func(t *testing.T) {
-			o := setup{card: cardNamed(t, c.card), options: driver.Options{DEVX: true}, tamper: c.tamper}.run(t, "-once", c.run)
+			o := setup{card: cardNamed(t, c.card), options: driver.Options{DEVX: driver.DEVXFull}, tamper: c.tamper}.run(t, "-once", c.run)
 			assert.NoError(t, o.err, o.output)
 		})
 	}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 )
 
 // mlx5 simulates drivers/infiniband/hw/mlx5.
@@ -240,7 +242,7 @@ func (d *mlx5) method(c *call) {
 		[2]uint16{mlx5Umem, ns + 1}, [2]uint16{mlx5DEVXObject, ns + 1}:
 		c.destroy(ns)
 	default:
-		c.violateIf(!c.sandbox.options.DEVX, unix.EINVAL, "DEVX is off")
+		c.violateIf(c.sandbox.options.DEVX == driver.DEVXOff, unix.EINVAL, "DEVX is off")
 		d.devxMethod(c)
 	}
 }

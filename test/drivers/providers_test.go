@@ -72,7 +72,7 @@ func TestProviderCreatesAndDestroysEachQueue(t *testing.T) {
 		mappings, passed := make(map[string]bool), 0
 		for _, name := range cases {
 			t.Run(name, func(t *testing.T) {
-				o := setup{card: c, options: driver.Options{DEVX: true}}.succeed(t, name)
+				o := setup{card: c, options: driver.Options{DEVX: driver.DEVXFull}}.succeed(t, name)
 				assert.Empty(t, o.log)
 				maps.Copy(mappings, o.mappings)
 				passed++
@@ -105,7 +105,7 @@ func TestWrongLengthEndsInEFAULT(t *testing.T) {
 func TestKilledProviderLeavesNothing(t *testing.T) {
 	forEachCard(t, func(t *testing.T, c card, cases []string) {
 		cases = append([]string{"-once"}, cases...)
-		su := setup{card: c, options: driver.Options{DEVX: true}}
+		su := setup{card: c, options: driver.Options{DEVX: driver.DEVXFull}}
 		for requests := su.succeed(t, cases...).requests; su.killAfter < requests; {
 			su.killAfter += 1 + requests/32
 			su.run(t, cases...)
@@ -136,7 +136,7 @@ func TestRawQueuesNeedTheTasksCapability(t *testing.T) {
 
 func TestGPUAddressIsEFAULTWithAHint(t *testing.T) {
 	forEachCard(t, func(t *testing.T, c card, _ []string) {
-		log := setup{card: c, options: driver.Options{DEVX: true}}.succeed(t, "gpu_address").log
+		log := setup{card: c, options: driver.Options{DEVX: driver.DEVXFull}}.succeed(t, "gpu_address").log
 		require.Len(t, log, 1)
 		assert.Contains(t, log[0], "ibv_reg_dmabuf_mr")
 	})

@@ -4,6 +4,7 @@ package install
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -31,19 +32,26 @@ func TestContainerdHasWhatWasConfigured(t *testing.T) {
 				return rig.Host(t, append([]string{rig.RunscPath(), "rdma", "configure", "--runtime=containerd", "--config=" + path}, more...)...)
 			}
 			before := node.MergedConfig(t, path)
-			if said := configure(); name == "unversioned.toml" {
-				assert.Contains(t, said, "will not have the runtime")
-				assert.NotContains(t, said, "To load")
-				rig.Host(t, "sed", "-i", "/disabled_plugins/s/.cri.//", path)
-			}
+			configure()
 			merged := node.MergedConfig(t, path)
 			assert.Regexp(t, `ConfigPath = .`+dir+`/runsc-rdma.toml`, merged)
 			assert.Contains(t, merged, "runtimes.runc]")
 			assert.Equal(t, strings.Contains(before, "runtimes.nvidia]"), strings.Contains(merged, "runtimes.nvidia]"))
 
 			configure("--remove")
-			assert.NotContains(t, node.MergedConfig(t, path), "runsc")
+			assert.Equal(t, before, node.MergedConfig(t, path))
 			assert.NoFileExists(t, filepath.Join(dir, "runsc-rdma.toml"))
 		})
 	}
+}
+
+func TestContainerdsOwnDumpDecides(t *testing.T) {
+	rig.LabOnly(t)
+	rig.OnKernel(t, "6.12")
+	dir := rig.TempDir(t)
+	require.NoError(t, os.CopyFS(dir, os.DirFS("../../runsc/internal/engineconfig/testdata/kubeadm")))
+	refused := rig.Spawn(t, exec.Command(rig.RunscPath(), "rdma", "configure", "--runtime=containerd", "--config="+dir+"/conf.d/50-rdma.toml"))
+	assert.NotZero(t, refused.Wait(t))
+	assert.Contains(t, refused.Output(), "pass --config="+dir+"/config.toml")
+	assert.NoDirExists(t, dir+"/conf.d")
 }

@@ -52,14 +52,14 @@ func pack(t *testing.T) string {
 	return filepath.Join(out, "rdmaproxy_0_"+runtime.GOARCH+".deb")
 }
 
-// configure adds a runtime with host networking to a file with the user's own
+// configure adds the runtimes to a file with the user's own
 // settings, and undoes it all when the test ends.
 func configure(t *testing.T, engine, path, settings string) {
 	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	require.NoError(t, os.WriteFile(path, []byte(settings), 0o644))
 	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(filepath.Dir(path))) })
 
-	argv := []string{"runsc", "rdma", "configure", "--runtime=" + engine, "--name=" + node.HostNetworkHandler, "--", "--network=host"}
+	argv := []string{"runsc", "rdma", "configure", "--runtime=" + engine}
 	assert.Contains(t, rig.Host(t, argv...), "Wrote "+path)
 	assert.Contains(t, rig.Host(t, argv...), "nothing to change")
 }
@@ -89,6 +89,14 @@ func testDocker(t *testing.T, image string) {
 	assert.Contains(t, out, "gvisor")
 	assert.Regexp(t, `(?m)^ 65536 +50 `, out)
 	assert.Greater(t, rig.SentPackets(t, rig.Device()), sent+50)
+
+	refused, err := exec.Command("docker", "run", "--rm", "--runtime="+node.Handler, "--network=host", node.Image).CombinedOutput()
+	assert.Error(t, err)
+	assert.Contains(t, string(refused), "--runtime="+node.HostNetworkHandler)
+
+	rig.Host(t, "docker", "run", "-d", "--name=by-name", "--runtime="+node.Handler, "--network=none", "--device=/dev/infiniband", node.Image)
+	assert.Contains(t, rig.Host(t, "runsc", "rdma", "stats", "by-name"), rig.Device())
+	rig.Host(t, "docker", "rm", "--force", "by-name")
 
 	assert.Contains(t, run("rdmaproxy/device="+rig.Device(), "ibv_devices"), rig.Device())
 	assert.DirExists(t, "/run/docker/runtime-runc/moby", "the manual gives this as Docker's --root")

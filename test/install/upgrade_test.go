@@ -5,10 +5,13 @@ package install
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
 	"github.com/rdmaproxy/rdmaproxy/test/lab"
@@ -58,5 +61,21 @@ func TestUpgrade(t *testing.T) {
 			after.Control(t, "delete", "--force", after.ID)
 			rig.WaitResources(t, idle)
 		})
+	}
+}
+
+func TestWhatAReleaseConfiguredIsUpgradedAndRemoved(t *testing.T) {
+	for engine, original := range map[string]string{"containerd": "version = 2\n", "docker": "{\n  \"debug\": true\n}\n"} {
+		dir := rig.TempDir(t)
+		path := filepath.Join(dir, "config")
+		require.NoError(t, os.WriteFile(path, []byte(original), 0o644))
+		configure := func(from string, args ...string) {
+			rig.Host(t, append([]string{filepath.Join(lab.PayloadDir, from, "runsc"), "rdma", "configure", "--runtime=" + engine, "--config=" + path}, args...)...)
+		}
+		configure("released", "--", "--rdmaproxy-pin-limit=33%")
+		configure("bin")
+		assert.Equal(t, 2, strings.Count(rig.Host(t, "sh", "-c", "cat "+dir+"/*"), "33%"), "both runtimes have the flag")
+		configure("bin", "--remove")
+		assert.Equal(t, original, rig.Host(t, "sh", "-c", "cat "+dir+"/*"))
 	}
 }

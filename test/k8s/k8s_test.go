@@ -3,9 +3,11 @@
 package k8s
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -97,6 +99,22 @@ volume: written
 	t.Run("a memory-backed emptyDir registers up to its size limit", func(t *testing.T) {
 		c.awaitEnd(t, "shm")
 		assert.Regexp(t, `(?s)volume: register ok.*No space left.*\n8388608\n$`, c.kubectl(t, "logs", "shm"))
+	})
+
+	c.schedule(t, "host-network", "wrong-class", "privileged")
+	t.Run("a hostNetwork pod has the node's interfaces, or is told its class", func(t *testing.T) {
+		c.awaitEnd(t, "host-network")
+		assert.Regexp(t, `(?s)roce0.*mlx5_0`, c.kubectl(t, "logs", "host-network"))
+		rig.Eventually(t, func() error {
+			if events := c.kubectl(t, "describe", "pod", "wrong-class"); !strings.Contains(events, "runtimeClassName: gvisor-rdma-host") {
+				return errors.New(events)
+			}
+			return nil
+		})
+	})
+	t.Run("a privileged pod has the cards of its volume", func(t *testing.T) {
+		c.awaitEnd(t, "privileged")
+		assert.Equal(t, "= ok\n= ok\n= ok\n", c.kubectl(t, "logs", "privileged"))
 	})
 
 	t.Run("all of it can be removed", func(t *testing.T) {

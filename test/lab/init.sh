@@ -51,7 +51,7 @@ add_cards() {
 	local functions n peer interfaces=()
 	mapfile -t functions < <(grep -lE '0x(15b3|1d0f)' /sys/bus/pci/devices/*/vendor | sed 's,/vendor$,,')
 	for n in "${!cards[@]}"; do
-		if [ "${cards[n]}" = mlx5 ]; then
+		if [[ ${cards[n]} =~ ^mlx5(-all)?$ ]]; then
 			ip link set "$(ls "${functions[n]}/net")" name roce$n mtu 4200 up
 			ip address add 10.79.0.$((n + 1))/24 dev roce$n
 			interfaces[n]=$(</sys/class/net/roce$n/address)

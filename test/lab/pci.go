@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"os"
-
-	"golang.org/x/sys/unix"
+	"slices"
 )
 
 // videoMemoryMiB is the size of the GPU's BAR.
@@ -24,7 +22,8 @@ func pciArguments(dir string, job Job) []string {
 		device("intel-iommu,caching-mode=on,intremap=off")
 	}
 	roots := [2]string{"pcie.0", "pcie.0"}
-	for node := range roots {
+	// Linux probes the last of these first, and names the cards in that order.
+	for node := range slices.Backward(roots[:]) {
 		if job.NUMA {
 			roots[node] = fmt.Sprint("node", node)
 			device("pxb-pcie,id=%s,bus=pcie.0,bus_nr=%d,numa_node=%d", roots[node], 0x40<<node, node)
@@ -53,8 +52,7 @@ func pciArguments(dir string, job Job) []string {
 	return args
 }
 
-// memoryArguments gives each NUMA node half of the CPUs and of the memory. The nodes lie one after
-// the other in one file, so that a card's offsets into it stay the guest's.
+// memoryArguments gives each NUMA node half of the CPUs and of the memory.
 func memoryArguments(job Job) []string {
 	mib, machine := cmp.Or(job.MemoryMiB, defaultMemoryMiB), fmt.Sprint("q35,max-ram-below-4g=", lowMemory)
 	if !job.NUMA {
@@ -63,17 +61,8 @@ func memoryArguments(job Job) []string {
 	args, cpus := []string{"-machine", machine}, cmp.Or(job.CPUs, defaultCPUs)/2
 	for node := range 2 {
 		args = append(args,
-			"-object", fmt.Sprintf("memory-backend-file,id=ram%d,share=on,mem-path=/dev/fd/3,offset=%dM,size=%dM", node, node*mib/2, mib/2),
+			"-object", fmt.Sprintf("memory-backend-memfd,id=ram%d,share=on,size=%dM", node, mib/2),
 			"-numa", fmt.Sprintf("node,nodeid=%d,memdev=ram%[1]d,cpus=%d-%d", node, node*cpus, (node+1)*cpus-1))
 	}
 	return append(args, "-numa", "dist,src=0,dst=1,val=21")
-}
-
-// newRAM returns the file that memoryArguments expects as QEMU's first extra one.
-func newRAM(job Job) (*os.File, error) {
-	fd, err := unix.MemfdCreate("ram", unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), "ram"), unix.Ftruncate(fd, int64(cmp.Or(job.MemoryMiB, defaultMemoryMiB))<<20)
 }

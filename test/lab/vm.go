@@ -168,14 +168,6 @@ func (im *Image) boot(ctx context.Context, job Job, accel string) (int, error) {
 	var qemuErrors strings.Builder
 	qemu := im.qemu(ctx, dir, job, accel)
 	qemu.Stderr = &qemuErrors
-	if job.NUMA {
-		ram, err := newRAM(job)
-		if err != nil {
-			return 0, errors.Join(err, cards.stop())
-		}
-		defer ram.Close()
-		qemu.ExtraFiles = []*os.File{ram}
-	}
 	runErr := qemu.Run()
 	if err := cards.stop(); err != nil {
 		return 0, err
@@ -207,20 +199,27 @@ func (im *Image) qemu(ctx context.Context, dir string, job Job, accel string) *e
 		smp += ",sockets=2"
 	}
 	// An IOMMU must come before all other devices.
-	args := append(pciArguments(dir, job),
+	args, bus := pciArguments(dir, job), "bus=pcie.0"
+	if args == nil {
+		bus = "bus=pci.0"
+	}
+	args = append(args,
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
 		"-L", filepath.Join(im.Tree(), "usr/share/qemu"), "-L", filepath.Join(im.Tree(), "usr/share/seabios"),
 		"-accel", accel, "-cpu", "max",
 		"-smp", smp, "-m", strconv.Itoa(cmp.Or(job.MemoryMiB, defaultMemoryMiB)),
 		"-kernel", filepath.Join(kernel, "vmlinuz"), "-initrd", filepath.Join(kernel, "initrd"),
 		"-append", options,
-		"-drive", "if=virtio,format=raw,snapshot=on,file="+escape(filepath.Join(im.dir, "disk.img")),
-		"-drive", "if=virtio,format=raw,cache=unsafe,file="+escape(filepath.Join(dir, "payload.img")),
+		"-drive", "if=none,id=root,format=raw,snapshot=on,file="+escape(filepath.Join(im.dir, "disk.img")),
+		"-device", "virtio-blk-pci,drive=root,"+bus,
+		"-drive", "if=none,id=payload,format=raw,cache=unsafe,file="+escape(filepath.Join(dir, "payload.img")),
+		"-device", "virtio-blk-pci,drive=payload,"+bus,
 		"-serial", "file:"+job.Console,
-		"-device", "virtio-serial-pci",
+		"-device", "virtio-serial-pci,"+bus,
 	)
 	share := func(tag, path string) {
-		args = append(args, "-virtfs", "local,security_model=none,multidevs=remap,mount_tag="+tag+",path="+escape(path))
+		args = append(args, "-fsdev", "local,security_model=none,multidevs=remap,id="+tag+",path="+escape(path),
+			"-device", "virtio-9p-pci,fsdev="+tag+",mount_tag="+tag+","+bus)
 	}
 	share("run", dir)
 	for i, path := range job.Shares {

@@ -55,7 +55,8 @@ func TestSecondInterface(t *testing.T) {
 			ip route add 10.90.0.0/16 via 10.81.0.1
 			ip route add 10.91.0.0/16 via 10.82.0.1 table 7
 			rdma link add own type rxe netdev rdma0'`, "ip netns exec pod rdma link delete own")
-	c := rig.Start(t, rig.Config{Network: "sandbox", NetNS: netNS, Devices: rig.Nodes(t, "own", "shared")})
+	// Under a rule, these interfaces carry nothing of netstack's.
+	c := rig.Start(t, rig.Config{Network: "sandbox", NetNS: netNS, Devices: rig.Nodes(t, "own", "shared"), Flags: []string{"--rdmaproxy-peers=10.0.0.0/8"}})
 	rdmaAddresses := map[string]string{"rdma0": "10.81.0.2", "vlan7": "10.82.0.2", "mac0": "10.83.0.2", "net1": "10.84.0.2"}
 
 	t.Run("addresses", func(t *testing.T) {
@@ -82,7 +83,8 @@ func TestSecondInterface(t *testing.T) {
 
 	// UCX looks for both.
 	t.Run("a rail's own table, and what an interface rests on", func(t *testing.T) {
-		assert.Regexp(t, `(?m)^(default|0\.0\.0\.0/0) dev vlan7`, c.Shell(t, "ip -4 route show table all"))
+		assert.Regexp(t, `(?m)^10.91.0.0/16 via 10.82.0.1 dev vlan7 table 7`, c.Shell(t, "ip -4 route show table all"))
+		assert.NotContains(t, c.Shell(t, "ip -4 route"), "10.91")
 		assert.Equal(t, "rdma0\n", c.Shell(t, "basename $(readlink /sys/class/net/vlan7/lower_rdma0)"))
 	})
 
@@ -100,25 +102,44 @@ func TestSecondInterface(t *testing.T) {
 	})
 }
 
-// TestDefaultRouteStays gives a sandbox one interface, which is also its device's.
-func TestDefaultRouteStays(t *testing.T) {
+// TestTheOnlyInterfaceServesBoth gives a sandbox one interface, which is also its device's.
+func TestTheOnlyInterfaceServesBoth(t *testing.T) {
 	rig.LabOnly(t)
-	rig.OnKernel(t, "6.12")
+	rig.OnKernel(t, "7.3")
 	netNS, port := addPod(t)
-	change(t, "ip netns exec pod rdma link add own type rxe netdev eth0", "ip netns exec pod rdma link delete own")
-	require.Contains(t, onHost(t, listGIDs("own")), gid(10, 80, 0, 2))
-
-	// The way out that the warning names.
-	cfg := rig.Config{Network: "host", NetNS: netNS, Devices: rig.Nodes(t, "own")}
-	out := rig.Run(t, cfg, "sh", "-ec", "netprobe connect 10.80.0.1 "+port+"; "+listGIDs("own"))
-	assert.Contains(t, out, "connected\n")
-	assert.Contains(t, out, gid(10, 80, 0, 2))
-
-	cfg.Network = "sandbox"
-	c := rig.Start(t, cfg)
+	change(t, "ip netns exec pod rdma link add own type rxe netdev eth0; rdma link add far type rxe netdev uplink",
+		"ip netns exec pod rdma link delete own; rdma link delete far")
+	c := rig.Start(t, rig.Config{Network: "sandbox", NetNS: netNS, Devices: rig.Nodes(t, "own")})
 	assert.Equal(t, "connected\n", c.Run(t, "netprobe", "connect", "10.80.0.1", port))
-	assert.NotContains(t, c.Shell(t, listGIDs("own")), gid(10, 80, 0, 2))
-	assert.Contains(t, c.Log(), "eth0 holds the default route")
+	assert.Contains(t, c.Shell(t, listGIDs("own")), gid(10, 80, 0, 2))
+
+	// The two meet over TCP at the address that RoCE then uses, which the host must not reset.
+	port, sent := rig.Port(), rig.SentPackets(t, "far")
+	pingpong := func(device string) []string {
+		return []string{"ibv_rc_pingpong", "-c", "-n", "20", "-p", port, "-d", device, "-g", "1"}
+	}
+	server := c.Exec(t, pingpong("own")...)
+	c.WaitListening(t, server, port)
+	rig.Host(t, append(pingpong("far"), "10.80.0.2")...)
+	server.Succeed(t)
+	assert.Greater(t, rig.SentPackets(t, "far"), sent+20)
+}
+
+// TestAPodWithNoDeviceHasTCPOnARail also reaches a network that only the rail's own table has.
+func TestAPodWithNoDeviceHasTCPOnARail(t *testing.T) {
+	rig.LabOnly(t)
+	rig.OnKernel(t, "7.3")
+	netNS, _ := addPod(t)
+	change(t, `ip link add rail type veth peer net1 netns pod
+		ip addr add 10.81.0.1/24 dev rail; ip addr add 10.91.0.1/32 dev rail; ip link set rail up
+		ip netns exec pod sh -ec 'ip addr add 10.81.0.2/24 dev net1; ip link set net1 up
+			ip route add 10.91.0.0/16 via 10.81.0.1 table 7; ip rule add from 10.81.0.2 table 7
+			rdma link add own type rxe netdev net1'`, "ip link delete rail")
+	port := rig.Port()
+	rig.Spawn(t, exec.Command("socat", "TCP-LISTEN:"+port+",fork", "SYSTEM:echo $SOCAT_PEERADDR"))
+	out := rig.Run(t, rig.Config{Network: "sandbox", NetNS: netNS, Devices: []string{}, Annotations: map[string]string{"io.kubernetes.cri.container-type": "sandbox"}},
+		"sh", "-ec", fmt.Sprintf("for to in 10.81.0.1:%s 10.91.0.1:%[1]s 10.91.0.1:%[1]s,bind=10.81.0.2; do socat -u TCP:$to -; done", port))
+	assert.Equal(t, "10.81.0.2\n10.80.0.2\n10.81.0.2\n", out)
 }
 
 // TestLesserDefaultRouteKeepsTheGIDs gives the device's interface a default route too.

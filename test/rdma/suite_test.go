@@ -24,9 +24,6 @@ const racyTest = "test_cq.CQTest.test_resize_cq"
 // listedDifferences are the tests that meet a difference which docs/compatibility.md lists,
 // each with the text by which it shows.
 var listedDifferences = map[string]string{
-	// mlx5dv's flow steering is refused.
-	"test_mlx5_flow.Mlx5MatcherTest.test_create_empty_matcher": "Matcher creation is not supported",
-	"test_mlx5_flow.Mlx5MatcherTest.test_create_smac_matcher":  "Matcher creation is not supported",
 	// SHM_HUGETLB needs no pool, and this test wants it to fail when it sees none.
 	"test_mlx5_huge_page.ResourcesOnHugePageTest.test_obj_on_huge": "PyverbsRDMAError not raised",
 }

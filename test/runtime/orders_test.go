@@ -40,15 +40,13 @@ func TestOrdersOutliveEverySandbox(t *testing.T) {
 	rig.LabOnly(t)
 	rig.OnKernel(t, kernel)
 	liftOrdersLater(t)
-	ten := rig.Start(t, rig.Config{}, "holder")
-	ask(t, ten.Init, "open", "ok")
 	one := rig.New(t, rig.Config{}, "true")
-	one.Root, one.ID = ten.Root, ten.ID[:len(ten.ID)-1]
 	require.NoError(t, one.Command("create", "--bundle", one.Bundle, one.ID).Run())
 	one.Control(t, "kill", one.ID, "KILL")
-	rig.Eventually(t, func() error {
-		return exec.Command("sh", "-c", one.Command("state", one.ID).String()+" | grep stopped").Run()
-	})
+	ten := rig.New(t, rig.Config{}, "holder")
+	ten.Root, ten.ID = one.Root, one.ID+"0"
+	ten.Init = rig.Spawn(t, ten.Command("run", "--bundle", ten.Bundle, ten.ID))
+	ask(t, ten.Init, "open", "ok")
 	assert.Contains(t, failure(t, one, "rdma", "revoke", "--keep-out", one.ID), "is running")
 	ask(t, ten.Init, "pd", "ok")
 
@@ -79,7 +77,7 @@ func TestADamagedBudgetIsNeverForgotten(t *testing.T) {
 	ask(t, first.Init, "open", "ok")
 	ask(t, first.Init, "reg 64", "ok 0")
 	ask(t, second.Init, "open", "ok")
-	for i, damage := range []string{": >index.json", "rm index.json", ": >generation", "rm generation", "truncate -s0 record-*", "rm -r /run/rdmaproxy"} {
+	for i, damage := range []string{": >index.json", "rm index.json", ": >generation", "rm generation", "truncate -s0 record-*", "rm record-*", "rm -r /run/rdmaproxy"} {
 		rig.Host(t, "sh", "-ec", "cd /run/rdmaproxy/budget; "+damage)
 		ask(t, second.Init, "reg 48", "error ENOMEM")
 		if damage == "rm index.json" {
@@ -91,7 +89,7 @@ func TestADamagedBudgetIsNeverForgotten(t *testing.T) {
 		ask(t, second.Init, "reg 2", fmt.Sprint("ok ", i))
 	}
 	assert.Equal(t, "Nothing is damaged.\n", rdma(t, "repair"))
-	assert.Equal(t, (64+6*2)*mib, statsOfNode(t).Pinned)
+	assert.Equal(t, (64+7*2)*mib, statsOfNode(t).Pinned)
 }
 
 func TestWarningsArriveWithNoDebugFlag(t *testing.T) {

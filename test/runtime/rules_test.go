@@ -52,6 +52,13 @@ func TestRulesConfineTenants(t *testing.T) {
 	}
 	first, second := tenant("16/28"), tenant("32/28")
 	a, b, third := talk(t, first, "reach"), talk(t, second, "reach"), talk(t, rig.Start(t, rig.Config{Runtime: rig.Native}), "reach")
+	bypassable := func(strict string) *rig.Container {
+		return rig.Start(t, rig.Config{
+			Flags:       []string{"--rdmaproxy-peers=" + p.network + "16/28", "--rdmaproxy-allow-rule-bypass"},
+			Annotations: map[string]string{"dev.gvisor.rdmaproxy.strict": strict},
+		})
+	}
+	open := talk(t, bypassable("false"), "reach")
 	driverID := 1 << 8
 	if rig.SoftRoCE() {
 		driverID = 14 << 8
@@ -90,7 +97,7 @@ func TestRulesConfineTenants(t *testing.T) {
 				refused(verb, other, p.a2, 7000)
 			}
 		}
-		refused("attach", p.a1, "ff0e::ffff:239.1.1.1", 0)
+		assert.Equal(t, "EPERM", open.Ask(t, "attach", p.a1, "ff0e::ffff:239.1.1.1", 0))
 		refused("join", p.a1, "239.1.1.1", 0)
 		refused("class", p.a1, p.a2, 96)
 		refused("tos", p.a1, p.a2, 96)
@@ -103,7 +110,6 @@ func TestRulesConfineTenants(t *testing.T) {
 		assert.Equal(t, []int{8, 2, 1}, []int{refusals["sources"], refusals["traffic_classes"], refusals["service_levels"]})
 		assert.Greater(t, refusals["peers"], 20)
 		assert.Contains(t, first.Log(), "is not among the allowed peers")
-		assert.Equal(t, 1, strings.Count(first.Log(), "the rules leave open"))
 		assert.Regexp(t, `refused: .*: peers: `, second.Run(t, "cat", "/proc/driver/rdmaproxy"))
 	})
 
@@ -130,21 +136,20 @@ func TestRulesConfineTenants(t *testing.T) {
 		assert.Equal(t, "EPERM", a.Ask(t, "connect", forbidden, p.a2, 0))
 	})
 
-	t.Run("a forged datagram needs strict", func(t *testing.T) {
+	t.Run("a forged datagram needs the operator's leave", func(t *testing.T) {
 		qp := third.Ask(t, "receive", p.third, p.third, 0)
-		strict := rig.Start(t, rig.Config{Flags: []string{"--rdmaproxy-peers=" + p.network + "16/28", "--rdmaproxy-strict"}})
-		assert.Equal(t, "EPERM", talk(t, strict, "reach").Ask(t, "forge", p.a1, p.third, qp))
-		assert.Equal(t, 1, statsOf(t, strict).Refusals["strict"])
-		assert.NotContains(t, strict.Log(), "the rules leave open")
-		a.Do(t, "forge", p.a1, p.third, qp)
+		assert.Equal(t, "EPERM", a.Ask(t, "forge", p.a1, p.third, qp))
+		assert.Equal(t, 1, statsOf(t, first).Refusals["strict"])
+		assert.Equal(t, "EPERM", talk(t, bypassable("true"), "reach").Ask(t, "forge", p.a1, p.third, qp))
+		open.Do(t, "forge", p.a1, p.third, qp)
 		assert.Equal(t, "ok", third.Answer(t))
 	})
 }
 
-func TestPerftestUnderStrictRules(t *testing.T) {
+func TestPerftestUnderRules(t *testing.T) {
 	rig.Slow(t)
 	c := rig.Start(t, rig.Config{Flags: []string{
-		"--rdmaproxy-strict", "--rdmaproxy-peers=" + rig.Address(), "--rdmaproxy-sources=own",
+		"--rdmaproxy-peers=" + rig.Address(), "--rdmaproxy-sources=own",
 		"--rdmaproxy-traffic-classes=0", "--rdmaproxy-service-levels=0", "--rdmaproxy-verb-rate=1000",
 	}})
 	port := rig.Port()
@@ -175,9 +180,9 @@ func TestBadRulesStopCreate(t *testing.T) {
 		"use --rdmaproxy-peers":      {Flags: []string{"--rdmaproxy-pkeys=0x8001"}},
 	}
 	if rig.InLab() && !rig.SoftRoCE() {
-		const infiniBand = "mlx5_2"
+		infiniBand, port := "mlx5_2", rig.Port()
 		cases["routes by LID.*--rdmaproxy-pkeys"] = rig.Config{Device: infiniBand, Flags: []string{"--rdmaproxy-peers=fe80::/64"}}
-		rig.Start(t, rig.Config{Device: infiniBand, Flags: []string{"--rdmaproxy-pkeys=0x7fff"}}).Shell(t, "echo transfer | pin")
+		rig.Start(t, rig.Config{Device: infiniBand, Flags: []string{"--rdmaproxy-pkeys=0x7fff"}}).Shell(t, "echo transfer | pin; ibv_ud_pingpong -d "+infiniBand+" -p "+port+" & until ibv_ud_pingpong -n 1000 -d "+infiniBand+" -p "+port+" 127.0.0.1; do sleep 0.2; done")
 		outside := rig.Start(t, rig.Config{Device: infiniBand, Flags: []string{"--rdmaproxy-pkeys=0x8001"}})
 		outside.Shell(t, "! echo transfer | pin")
 		assert.Equal(t, 1, statsOf(t, outside).Refusals["pkeys"])

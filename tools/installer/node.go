@@ -17,7 +17,10 @@ import (
 const restartDue = home + "/restart-due"
 
 // engines are the services that may hold containerd, the most specific first.
-var engines = []string{"k3s", "k3s-agent", "rke2-server", "rke2-agent", "containerd"}
+var engines = []string{"k3s", "k3s-agent", "rke2-server", "rke2-agent", "k0sworker", "k0scontroller", "containerd"}
+
+// ownFlags are those for `runsc rdma configure` itself, and not for runsc.
+var ownFlags = []string{"--huge-pages", "--host-network=false"}
 
 // node is the host. Paths are the host's own, unless they come from path.
 type node struct {
@@ -40,12 +43,14 @@ func (n node) setUp(ctx context.Context, flags []string) error {
 		return err
 	}
 	runsc := filepath.Join(release, "runsc")
-	flags, verdict, err := n.withGPUs(ctx, runsc, flags)
+	isOwn := func(flag string) bool { return slices.Contains(ownFlags, flag) }
+	own := slices.DeleteFunc(slices.Clone(flags), func(flag string) bool { return !isOwn(flag) })
+	flags, verdict, err := n.withGPUs(ctx, runsc, slices.DeleteFunc(slices.Clone(flags), isOwn))
 	if err != nil {
 		return err
 	}
 	fmt.Println(verdict)
-	if err := n.configure(ctx, runsc, append([]string{"--replace-flags", "--"}, flags...)...); err != nil {
+	if err := n.configure(ctx, runsc, slices.Concat(own, []string{"--replace-flags", "--"}, flags)...); err != nil {
 		return err
 	}
 	if err := cmp.Or(n.makeCurrent(release), n.prune(release)); err != nil {
@@ -82,9 +87,6 @@ func (n node) configure(ctx context.Context, runsc string, args ...string) error
 	plan, err := n.run(ctx, slices.Concat(command, []string{"--dry-run"}, args)...)
 	if err != nil {
 		return err
-	}
-	if strings.Contains(plan, "will not have the runtime") {
-		return errors.New(plan)
 	}
 	if !strings.Contains(plan, "nothing to change") {
 		if err := os.WriteFile(n.path(restartDue), nil, 0o644); err != nil {

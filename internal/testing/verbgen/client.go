@@ -99,6 +99,9 @@ func (c *Client) Shared(object abi.Object) uint64 {
 	return c.shared[object]
 }
 
+// Share makes an object the one that valid requests use.
+func (c *Client) Share(object abi.Object, handle uint64) { c.shared[object] = handle }
+
 // Create returns a new object, or Missing.
 func (c *Client) Create(object abi.Object) uint64 {
 	verbs := c.Table.Verbs()

@@ -8,6 +8,10 @@ func (c *Client) fillForDriver(r *Request) {
 		// One type of event.
 		r.Arg(abi.DriverNamespace + 2).Resize(2)
 	}
+	if r.Verb.Name == "MLX5_IB_METHOD_DEVX_OBJ_CREATE" {
+		// One reserved number of a queue pair, which needs no other object.
+		r.Arg(abi.DriverNamespace + 1).Data = append([]byte{0x0a, 0, 0, 0, 0, 0, 0, 0x2c}, make([]byte, 24)...)
+	}
 	if c.DriverID != abi.DriverIRDMA || r.Arg(abi.AttrDriverIn) == nil {
 		return
 	}

@@ -62,9 +62,24 @@ func newCounts() counts {
 	return counts{byKind: make(map[string]uint64), refusals: make(map[refusal.Reason]uint64)}
 }
 
+// usualDevices is how many devices the caps on files are for.
+const usualDevices = 8
+
+// AllowFor raises the caps on files for a container with more devices. libfabric keeps every
+// EFA device open in each process.
+func (s *Sandbox) AllowFor(devices int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.devices.Store(max(s.devices.Load(), uint64(devices)))
+}
+
 // capOf takes the ledger's lock, and so comes before the sandbox's.
 func (s *Sandbox) capOf(r Resource) uint64 {
-	most := cmp.Or(s.caps[r], quotas[r].most)
+	most := quotas[r].most
+	if r == Contexts || r == EventFDs {
+		most = most * max(s.devices.Load(), usualDevices) / usualDevices
+	}
+	most = cmp.Or(s.caps[r], most)
 	if quotas[r].memoryEach == 0 {
 		return most
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
@@ -29,6 +30,8 @@ type Sandbox struct {
 	caps   map[Resource]uint64
 	ledger *pin.Ledger
 	log    ratelog.Logger
+	// devices is the most that any container has had.
+	devices atomic.Uint64
 
 	mu sync.Mutex
 	// +checklocks:mu

@@ -20,6 +20,11 @@ type Call interface {
 	Capable(capability int) bool
 	// Reach holds a path against the container's rules.
 	Reach() reach.Checker
+	// RequireRawAccess fails unless the caller may send or steer raw packets.
+	RequireRawAccess() error
+	// HoldPath has the host make an address handle, which the changed object keeps in PathSlot. It
+	// returns so many bytes of the driver's response. It is for Prepare.
+	HoldPath(path abi.Path, responseSize int) ([]byte, error)
 
 	// Input returns an attribute as the sandbox sent it, or nil if it is absent.
 	// It must not be changed.
@@ -51,6 +56,8 @@ type Call interface {
 	// or a mapping at offset lives. It is for Finish.
 	Queue(slot Slot, offset, bytes uint64)
 
+	// Count has the object that the call creates count as so many more. It is for Prepare.
+	Count(objects uint64) error
 	// Subscribe counts records against the cap on objects, until the file of events that
 	// the attribute names is closed. It is for Prepare.
 	Subscribe(attr uint16, records uint64) error
@@ -67,11 +74,22 @@ type Call interface {
 	// not. It is for Finish.
 	SetLife(Life)
 
+	// QP is the record of the queue pair that the call creates or changes.
+	QP() *QP
 	// State is the driver's own note on the object that the call creates, changes
 	// or destroys. It is nil if there is no such object.
 	State() *any
 	// Scratch carries a value from Prepare to Finish.
 	Scratch() *any
+}
+
+// QP is what later checks need to know of a queue pair. Type and State have the values of the verbs.
+type QP struct {
+	Number            uint32
+	Type, State, Port uint8
+	PKeyIndex         uint16
+	// HasSent says that it has been ready to send.
+	HasSent bool
 }
 
 // Slot tells apart the pins and queues of one object. A driver numbers its own
@@ -85,6 +103,8 @@ const (
 	// PeerSlot and NumberSlot hold what NotePeer and NoteQP count.
 	PeerSlot
 	NumberSlot
+	// PathSlot holds what HoldPath makes.
+	PathSlot
 )
 
 // Buffer is sandbox memory that the host driver pins.
@@ -92,6 +112,8 @@ type Buffer struct {
 	Addr, Length uint64
 	Writable     bool
 	Slot         Slot
+	// Tentative says that a fault is expected, and is not worth a warning.
+	Tentative bool
 	// Spare is how much of the end only some kernels pin. It is left out if the
 	// sandbox has no memory there.
 	Spare uint64

@@ -22,6 +22,8 @@ type Driver struct {
 	// AddressesInRing says that a datagram's work request may hold a whole address,
 	// which nobody has checked, in place of an address handle.
 	AddressesInRing bool
+	// FreesBoundQPs says that the host would free a queue pair to which a memory window is still bound.
+	FreesBoundQPs bool
 
 	// Extension returns the driver's part of the ABI table.
 	Extension func(Options) abi.Extension
@@ -35,10 +37,19 @@ const (
 	Emulated  = "real kernel driver, emulated card; not run on hardware"
 )
 
+// DEVX says what becomes of commands to an mlx5's firmware.
+type DEVX uint8
+
+// The modes.
+const (
+	DEVXFiltered DEVX = iota
+	DEVXFull
+	DEVXOff
+)
+
 // Options are the operator's choices that concern drivers.
 type Options struct {
-	// DEVX allows mlx5's direct firmware interface.
-	DEVX bool
+	DEVX DEVX
 	// LendsNetRaw says that the Sentry has CAP_NET_RAW on the host. A driver that
 	// silently grants more for it would grant that to every task.
 	LendsNetRaw bool

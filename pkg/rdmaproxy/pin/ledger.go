@@ -23,10 +23,13 @@ type Config struct {
 	// HostPinsForWriting says that the host cannot pin a shared mapping that is
 	// read-only, as before Linux 6.2. The access flags still bind the device.
 	HostPinsForWriting bool
+	// Places has pages put on the memory nodes that their policies name.
+	Places bool
 }
 
 // Ledger accounts for every page that one sandbox has pinned.
 type Ledger struct {
+	places      bool
 	limit       Limit
 	hostMemory  uint64
 	nodeLimit   uint64
@@ -85,7 +88,7 @@ type Account struct {
 // NewLedger returns an empty ledger.
 func NewLedger(c Config) *Ledger {
 	l := &Ledger{
-		limit: c.Limit, hostMemory: c.HostMemory, memoryLimit: c.MemoryLimit,
+		places: c.Places, limit: c.Limit, hostMemory: c.HostMemory, memoryLimit: c.MemoryLimit,
 		nodeLimit: cmp.Or(c.NodeLimit, Limit{}.NodeBudget(c.HostMemory)),
 		processes: make(map[any]*process), files: make(map[Store]int32),
 		slowCalls: newPermits(maxSlowCalls), prefaulters: newPermits(maxPrefaulters),

@@ -73,7 +73,7 @@ func (r *Region) Mirror() (Mirror, error) {
 	pool := &l.mirrors
 	standing := len(r.runs) == 1 && r.Writable && r.runs[0].Addr != 0
 	if standing && r.span < minCachedSize || len(r.runs) == 1 && r.runs[0].Store.Kind() == DriverFile {
-		return r.mirrorAt(r.runs[0].Addr, nil), nil
+		return r.placed(r.mirrorAt(r.runs[0].Addr, nil), nil)
 	}
 	v, brief := pool.takeIdle(r), 0
 	filled := v != nil
@@ -96,11 +96,26 @@ func (r *Region) Mirror() (Mirror, error) {
 	v.reusable = r.span >= minCachedSize && !slices.ContainsFunc(r.runs, func(run Run) bool { return run.Store.Kind() != Memory })
 	m := r.mirrorAt(v.addr, v)
 	m.brief = brief
-	if r.span >= minCachedSize {
-		if err := l.Slow(r.waiter, func() { v.prefault(filled, l.prefaulters) }); err != nil {
-			m.Close()
-			return Mirror{}, err
-		}
+	if r.span < minCachedSize {
+		return r.placed(m, nil)
+	}
+	return r.placed(m, func() { v.prefault(filled, l.prefaulters) })
+}
+
+// placed puts a mirror's pages on their nodes, and calls prefault unless that is nil.
+func (r *Region) placed(m Mirror, prefault func()) (Mirror, error) {
+	var failure error
+	work := prefault
+	if parts := r.placements(); parts != nil {
+		work = func() { failure = r.place(uintptr(m.addr-r.Start%pageSize), parts, prefault) }
+	}
+	if work == nil {
+		return m, nil
+	}
+	err := r.account.ledger.Slow(r.waiter, work)
+	if err = cmp.Or(err, failure); err != nil {
+		m.Close()
+		return Mirror{}, err
 	}
 	return m, nil
 }
@@ -116,7 +131,7 @@ func (r *Region) GuardedMirror() (Mirror, error) {
 	if err != nil {
 		return Mirror{}, err
 	}
-	return r.mirrorAt(v.addr, v), nil
+	return r.placed(r.mirrorAt(v.addr, v), nil)
 }
 
 func (r *Region) mirrorAt(addr uintptr, v *alias) Mirror {

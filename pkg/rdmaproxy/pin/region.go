@@ -32,6 +32,8 @@ type Request struct {
 	// Impatient says that the caller has a region that is not settled yet. Others
 	// may be waiting for that, so it must not wait for them.
 	Impatient bool
+	// Near is the mask of the node to which pages go that have no policy, or 0.
+	Near uint64
 	// Access and Device only describe the region in statistics.
 	Access uint32
 	Device string
@@ -50,6 +52,8 @@ type Region struct {
 	// waiter is the caller of Pin, and claim its room, until Settle.
 	waiter Waiter
 	claim  *claim
+	// placer is nil unless the host has several nodes.
+	placer Placer
 
 	charged bool // guarded by Ledger.mu
 	// unsettled is what the region has added to the sandbox's and the container's
@@ -72,6 +76,9 @@ func (a *Account) Pin(src Source, req Request) (*Region, error) {
 		return nil, unix.EPERM
 	}
 	r := &Region{Request: req, account: a, created: time.Now(), waiter: src}
+	if a.ledger.places {
+		r.placer, _ = src.(Placer)
+	}
 	r.span = roundUp(end, pageSize) - r.firstPage()
 	if r.span == 0 || r.span/pageSize > math.MaxUint32 {
 		return nil, unix.EINVAL
@@ -97,7 +104,7 @@ func (r *Region) Settle() {
 	if r.claim != nil {
 		r.account.settle(r)
 		r.account.ledger.room.leave(r.claim)
-		r.claim, r.waiter = nil, plainWaiter{}
+		r.claim, r.waiter, r.placer = nil, plainWaiter{}, nil
 	}
 }
 

@@ -21,8 +21,9 @@ type Rules struct {
 	own        Prefixes
 
 	PKeys, TrafficClasses, ServiceLevels []uint16
-	// Strict refuses whatever could get round the other rules.
-	Strict bool
+	// Bypassable allows what could get round the other rules. Strict overrules that, and refuses
+	// raw packets and unfiltered commands without any rule.
+	Bypassable, Strict bool
 	// VerbRate is the number of control verbs a second, or zero.
 	VerbRate float64
 }
@@ -43,6 +44,25 @@ func (r *Rules) RulesSources() bool { return r.Sources != nil || r.OwnSources }
 // RulesPaths reports whether some path is forbidden.
 func (r *Rules) RulesPaths() bool {
 	return r.Peers != nil || r.RulesSources() || r.PKeys != nil || r.TrafficClasses != nil || r.ServiceLevels != nil
+}
+
+// IsSealed reports whether raw packets, and all else that the proxy cannot read, must be refused.
+func (r *Rules) IsSealed() bool { return r.Strict || r.RulesPaths() && !r.Bypassable }
+
+// CheckDatagrams tests a queue pair whose work requests hold whole addresses. Those have no P_Key.
+func (r *Rules) CheckDatagrams() error {
+	if r.IsSealed() && (r.Peers != nil || r.RulesSources() || r.TrafficClasses != nil || r.ServiceLevels != nil) {
+		return refusal.New(refusal.Strict, "a UD or DC queue pair takes its path from each work request, which could get round the rules")
+	}
+	return nil
+}
+
+// ClassOf returns the traffic class that a DSCP stands for: an allowed one, whatever its bits for ECN.
+func (r *Rules) ClassOf(dscp uint8) uint8 {
+	if i := slices.IndexFunc(r.TrafficClasses, func(class uint16) bool { return class>>2 == uint16(dscp) }); i >= 0 {
+		return uint8(r.TrafficClasses[i])
+	}
+	return dscp << 2
 }
 
 // CheckPort returns an error if a rule could not hold on a port of this kind.

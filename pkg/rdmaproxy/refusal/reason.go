@@ -73,7 +73,7 @@ var entries = []entry{
 	{PKeys, unix.EPERM, "choose the P_Key index of an allowed partition"},
 	{TrafficClasses, unix.EPERM, "choose one that the operator allows"},
 	{ServiceLevels, unix.EPERM, "choose one that the operator allows"},
-	{Strict, unix.EPERM, "use connected queue pairs"},
+	{Strict, unix.EPERM, "use connected queue pairs, as UCX and Open MPI do with UCX_TLS=^ud,ud:aux,dc"},
 }
 
 func (r Reason) entry() entry {

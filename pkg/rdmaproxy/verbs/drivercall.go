@@ -3,6 +3,7 @@ package verbs
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/reach"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
@@ -24,7 +25,7 @@ func (r *request) Param(p abi.Param) uint64 {
 
 func (r *request) Capable(capability int) bool {
 	// Raw packets and flows could get round the rules.
-	return r.task.Capable(capability) && (capability != unix.CAP_NET_RAW || !r.reach().Strict)
+	return r.task.Capable(capability) && (capability != unix.CAP_NET_RAW || !r.reach().IsSealed())
 }
 
 func (r *request) Reach() reach.Checker { return r.file.device.Checker() }
@@ -72,6 +73,17 @@ func (r *request) stageBuffer(length int) []byte {
 func (r *request) Release(slot driver.Slot) { r.subject.dropSlot(slot) }
 
 func (r *request) SetLife(life driver.Life) { r.subject.life = life }
+
+func (r *request) QP() *driver.QP { return &r.subject.qp }
+
+func (r *request) Count(objects uint64) error {
+	c := r.file.container
+	err := c.Take(account.Objects, objects)
+	if err == nil {
+		r.hold(holding{slot: driver.NumberSlot, release: func() { c.Give(account.Objects, objects) }})
+	}
+	return err
+}
 
 func (r *request) State() *any {
 	if r.transaction == nil || r.subject == nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/internal/testing/fakeverbs"
 	"github.com/rdmaproxy/rdmaproxy/internal/testing/verbgen"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/efa"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/mlx5"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
@@ -68,7 +69,7 @@ func TestUnnamedBytesOfADriversInputNeverReachTheHost(t *testing.T) {
 }
 
 func TestWithoutDEVXOnlyItsUseIsWarnedOf(t *testing.T) {
-	w := fakeverbs.New(t, fakeverbs.Config{})
+	w := fakeverbs.New(t, fakeverbs.Config{Drivers: driver.Options{DEVX: driver.DEVXOff}})
 	c := w.Open(t, mlx5.Driver)
 	assert.Equal(t, unix.ENODEV, try(c, c.Request("MLX5_IB_METHOD_GET_DATA_DIRECT_SYSFS_PATH", verbgen.Method)))
 	assert.Equal(t, unix.EPROTONOSUPPORT, try(c, c.Request("MLX5_IB_METHOD_DEVX_OTHER", verbgen.Method)))

@@ -18,11 +18,11 @@ type File struct {
 	container *account.Container
 	device    *account.Device
 	driverID  uint32
+	near      uint64
 	host      Host
 	table     *abi.Table
 	driver    driver.Context
-	// addressesInRing is the driver's AddressesInRing.
-	addressesInRing bool
+	traits    *driver.Driver
 
 	// phase, gate and advancing are explained in life.go.
 	phase     atomic.Uint32
@@ -32,10 +32,13 @@ type File struct {
 	emptied    chan struct{}
 	hasContext atomic.Bool
 
-	// moving is read-locked while a region moves to other pages, and keeps windows
-	// from growing meanwhile.
-	moving  sync.RWMutex
-	windows atomic.Int64
+	// moving is read-locked while a region moves to other pages, or a queue pair ends. It keeps
+	// the windows from growing meanwhile. qpWindows counts those that bind to a queue pair.
+	moving             sync.RWMutex
+	windows, qpWindows atomic.Int64
+
+	// ownDomain holds the proxy's own address handles. It is nil until there is one.
+	ownDomain atomic.Pointer[uint64]
 
 	mu sync.Mutex
 	// +checklocks:mu
@@ -77,11 +80,12 @@ func (p *Proxy) newFile(c *account.Container, device Device, host Host) (*File, 
 		return nil, refusal.Unsupported("driver %d is not supported", device.DriverID)
 	}
 	options := p.config.Drivers
-	// Strict rules could not check its commands.
-	options.DEVX = options.DEVX && !c.Rules().Strict
+	if options.DEVX == driver.DEVXFull && c.Rules().IsSealed() {
+		options.DEVX = driver.DEVXFiltered
+	}
 	return &File{
-		proxy: p, container: c, device: c.Device(device.Name), driverID: device.DriverID, host: host,
-		table: p.table(d, options), driver: d.NewContext(options), addressesInRing: d.AddressesInRing,
+		proxy: p, container: c, device: c.Device(device.Name), driverID: device.DriverID, near: device.Near, host: host,
+		table: p.table(d, options), driver: d.NewContext(options), traits: d,
 		emptied: make(chan struct{}), objects: make(map[uint32]*object), queues: make(map[uint64]*queue), hostRefs: 1,
 	}, nil
 }

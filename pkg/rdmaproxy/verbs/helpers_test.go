@@ -19,8 +19,8 @@ import (
 
 var pageSize = uint64(os.Getpagesize())
 
-// everyVerb turns on the verbs that are off by default.
-var everyVerb = fakeverbs.Config{Drivers: driver.Options{DEVX: true}}
+// everyVerb lets firmware commands of any bytes pass.
+var everyVerb = fakeverbs.Config{Drivers: driver.Options{DEVX: driver.DEVXFull}}
 
 func openRXE(t *testing.T, config fakeverbs.Config) (*fakeverbs.World, *fakeverbs.Client) {
 	t.Helper()

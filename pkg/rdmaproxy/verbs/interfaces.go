@@ -39,4 +39,6 @@ type Device struct {
 	Name string
 	// DriverID is its enum rdma_driver_id.
 	DriverID uint32
+	// Near is the mask of its memory node, or 0.
+	Near uint64
 }

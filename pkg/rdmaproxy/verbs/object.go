@@ -29,20 +29,15 @@ type object struct {
 	// belong to whoever closed it.
 	mu     sync.Mutex
 	dead   bool
-	qp     qpState
+	qp     driver.QP
 	access uint32
+	size   uint64
 	// events is what the host said when it destroyed the object.
 	events   [8]byte
 	holdings []holding
 	groups   map[group]bool
 	// note is the driver's.
 	note any
-}
-
-// qpState is what later checks need to know of a queue pair.
-type qpState struct {
-	typ, port uint8
-	pkeyIndex uint16
 }
 
 // group is an ATTACH_MCAST request without its reserved member.

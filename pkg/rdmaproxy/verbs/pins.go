@@ -30,6 +30,9 @@ func (r *request) Pin(b driver.Buffer) (addr uint64, err error) {
 		}
 		return err
 	})
+	if b.Tentative {
+		return addr, err
+	}
 	return addr, r.explainFault(want, err)
 }
 
@@ -69,7 +72,7 @@ func (r *request) pin(want pin.Request, layOut func(*pin.Region) (pin.Mirror, er
 		}
 	}
 	tx := r.begin()
-	want.Device, want.Impatient = r.file.device.Name(), tx.hasRoom
+	want.Device, want.Near, want.Impatient = r.file.device.Name(), r.file.near, tx.hasRoom
 	region, err := r.file.container.Pins().Pin(r.task, want)
 	if err != nil {
 		return nil, pin.Mirror{}, err

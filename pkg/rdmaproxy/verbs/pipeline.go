@@ -18,6 +18,7 @@ var rules = [abi.NumOps]rule{
 	abi.OpRegDMABufMR:     regDMABufMR,
 	abi.OpAllocDM:         allocDM,
 	abi.OpRegDMMR:         regDMMR,
+	abi.OpDestroy:         destroyAfterWindows,
 	abi.OpAllocMW:         allocMW,
 	abi.OpPollCQ:          pollCQ,
 	abi.OpNotifyCQ:        notifyCQ,

@@ -72,9 +72,37 @@ var allocMW = rule{
 			defer f.moving.Unlock()
 			f.windows.Add(1)
 			r.hold(holding{release: func() { f.windows.Add(-1) }})
+			if r.Param(abi.ParamType) == abi.WindowOfQP {
+				f.qpWindows.Add(1)
+				r.hold(holding{release: func() { f.qpWindows.Add(-1) }})
+			}
 			return nil
 		})
 	},
+}
+
+// destroyAfterWindows keeps a queue pair while a window may be bound to it. A bind goes through
+// the ring, so the proxy cannot know whether one is.
+var destroyAfterWindows = rule{
+	prepare: func(r *request) error {
+		if !r.file.traits.FreesBoundQPs || r.State() == nil || !r.subject.qp.HasSent {
+			return nil
+		}
+		if err := r.holdOffWindows(); err != nil || r.file.qpWindows.Load() == 0 {
+			return err
+		}
+		return refusal.Unsupported("on %s a memory window of type 2 may still be bound to the queue pair", r.file.device.Name()).
+			Giving(unix.EBUSY).Advising("deallocate the context's windows first")
+	},
+}
+
+// holdOffWindows lets no window be allocated until the request ends.
+func (r *request) holdOffWindows() error {
+	return r.outside(func() error {
+		r.file.moving.RLock()
+		r.afterwards(r.file.moving.RUnlock)
+		return nil
+	})
 }
 
 func (r *request) prepareReregistration() error {
@@ -100,10 +128,7 @@ func (r *request) prepareReregistration() error {
 	}
 	// The host may replace the region, and reports success even if a bound window
 	// keeps the old one alive. Its pages could then never be released.
-	r.stepOut()
-	r.file.moving.RLock()
-	r.afterwards(r.file.moving.RUnlock)
-	if err := r.stepIn(); err != nil {
+	if err := r.holdOffWindows(); err != nil {
 		return err
 	}
 	if r.file.windows.Load() > 0 {

@@ -13,15 +13,14 @@ var createQP = rule{
 	check: func(r *request) error {
 		typ := r.Param(abi.ParamType)
 		if typ == abi.QPTypeRawPacket || r.Param(abi.ParamFlags)&abi.QPCreateSourceQPN != 0 || r.Has(abi.ParamSourceQPN) {
-			return r.requireRawAccess()
+			return r.RequireRawAccess()
 		}
-		if (typ == abi.QPTypeUD || typ == abi.QPTypeDriver) && r.file.addressesInRing && r.reach().Strict {
-			return refusal.New(refusal.Strict, "on %s a UD or DC queue pair takes its destination from the work request", r.file.device.Name())
+		if (typ == abi.QPTypeUD || typ == abi.QPTypeDriver) && r.file.traits.AddressesInRing {
+			return r.reach().CheckDatagrams()
 		}
 		return nil
 	},
 	commit: func(r *request) error {
-		r.subject.qp.typ = uint8(r.Param(abi.ParamType))
 		r.NoteQP(uint32(r.answered(r.verb.Locate(abi.ParamQPN))))
 		return nil
 	},
@@ -38,7 +37,7 @@ var modifyQP = rule{
 	prepare: func(r *request) error {
 		for _, path := range r.newPaths() {
 			check := r.Reach().CheckPath
-			if r.subject.qp.typ == abi.QPTypeDriver && path.GID.IsUnspecified() {
+			if r.subject.qp.Type == abi.QPTypeDriver && path.GID.IsUnspecified() {
 				// A DC queue pair names no peer here.
 				check = r.Reach().CheckSender
 			}
@@ -47,7 +46,7 @@ var modifyQP = rule{
 			}
 		}
 		if qp := r.modifiedQP(); r.modifies(abi.QPAttrPort | abi.QPAttrPKeyIndex) {
-			if err := r.Reach().CheckPKeyIndex(qp.port, qp.pkeyIndex); err != nil {
+			if err := r.Reach().CheckPKeyIndex(qp.Port, qp.PKeyIndex); err != nil {
 				return err
 			}
 		}
@@ -101,7 +100,7 @@ var postSend = rule{
 	unthrottled: true,
 }
 
-var createFlow = rule{check: (*request).requireRawAccess}
+var createFlow = rule{check: (*request).RequireRawAccess}
 
 func (r *request) modifies(attrs uint64) bool { return r.Param(abi.ParamAttrMask)&attrs != 0 }
 
@@ -116,19 +115,24 @@ func (r *request) newPaths() (paths []abi.Path) {
 }
 
 // modifiedQP returns the subject's state once the host has agreed.
-func (r *request) modifiedQP() qpState {
+func (r *request) modifiedQP() driver.QP {
 	qp := r.subject.qp
+	if r.modifies(abi.QPAttrState) {
+		qp.State = uint8(r.Param(abi.ParamState))
+		qp.HasSent = qp.HasSent || qp.State == abi.QPStateRTS
+	}
 	if r.modifies(abi.QPAttrPort) {
-		qp.port = uint8(r.Param(abi.ParamPort))
+		qp.Port = uint8(r.Param(abi.ParamPort))
 	}
 	if r.modifies(abi.QPAttrPKeyIndex) {
-		qp.pkeyIndex = uint16(r.Param(abi.ParamPKeyIndex))
+		qp.PKeyIndex = uint16(r.Param(abi.ParamPKeyIndex))
 	}
 	return qp
 }
 
-func (r *request) requireRawAccess() error {
-	if r.reach().Strict {
+// RequireRawAccess implements driver.Call.
+func (r *request) RequireRawAccess() error {
+	if r.reach().IsSealed() {
 		return refusal.New(refusal.Strict, "raw packets and flows could get round the rules")
 	}
 	return r.requireNetRaw()
@@ -146,6 +150,7 @@ func (r *request) path(p abi.Param) abi.Path { return abi.ParsePath(r.verb.Op, r
 // NoteQP implements driver.Call.
 func (r *request) NoteQP(qpn uint32) {
 	d := r.file.device
+	r.subject.qp.Number = qpn
 	d.CountQP(qpn, 1)
 	r.hold(holding{slot: driver.NumberSlot, release: func() { d.CountQP(qpn, -1) }})
 }

@@ -73,7 +73,7 @@ func (r *request) stageAttr(attr *abi.Attr, a *arg, at int) {
 	if attr.ID == abi.AttrDriverIn && attr.Form != abi.Output && attr.Layout != nil {
 		// A newer host may give the other bytes a meaning.
 		attr.Layout.CopyMembers(a.host, a.input)
-	} else {
+	} else if !attr.Withheld || r.task == nil {
 		copy(a.host, a.input)
 	}
 }

@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
@@ -101,7 +102,7 @@ func (r *request) lockSubject(at abi.Location) error {
 			r.unlockSubject()
 		}
 	}
-	tx.badHandle = tx.subject == nil || tx.subject.typ != at.Field.Object
+	tx.badHandle = tx.subject == nil || tx.subject.typ != at.Field.Object && !at.Field.AnyObject
 	if tx.subject == nil && handle <= math.MaxUint32 {
 		// The host may have such an object, from a create that is still under way.
 		r.set(at, noHandle)
@@ -145,6 +146,7 @@ func (r *request) commitSubject() {
 	switch at := r.verb.Locate(abi.ParamSubject); at.Field.Kind {
 	case abi.NewHandle:
 		o.handle, r.creating, r.created = uint32(r.answered(at)), false, true
+		o.size, o.qp.Type = max(r.Param(abi.ParamLength), r.Param(abi.ParamEntries)), cmp.Or(o.qp.Type, uint8(r.Param(abi.ParamType)))
 		r.file.insert(o)
 	case abi.DestroyedHandle:
 		r.file.forget(o)

@@ -172,15 +172,9 @@ func describeLink(link netlink.Link) (topology.Interface, error) {
 		return netlink.RouteListFiltered(netlink.FAMILY_ALL, anyTable, netlink.RT_FILTER_OIF|netlink.RT_FILTER_TABLE)
 	})
 	for _, route := range routes {
-		switch {
-		case route.Type != unix.RTN_UNICAST || route.Dst == nil:
-		case route.Table != unix.RT_TABLE_MAIN:
-			// As to runsc, a default route here is not the sandbox's way out.
-			iface.PolicyRoutes = append(iface.PolicyRoutes, prefix(route.Dst))
-		case prefix(route.Dst).Bits() == 0:
-			iface.DefaultRoute = true
-		default:
-			iface.Routes = append(iface.Routes, prefix(route.Dst))
+		if route.Type == unix.RTN_UNICAST && route.Dst != nil {
+			via, _ := netip.AddrFromSlice(route.Gw)
+			iface.Routes = append(iface.Routes, topology.Route{To: prefix(route.Dst), Via: via.Unmap(), Table: uint32(route.Table)})
 		}
 	}
 	return iface, err

@@ -42,11 +42,18 @@ type Request struct {
 	// Nodes are the container's nodes under /dev/infiniband. Those not named
 	// uverbs* or rdma_cm are ignored.
 	Nodes []Node
+
+	// PID is the sandbox's process, or 0 if its CPUs and memory nodes do not matter.
+	PID int
+
+	// Offered says that the container got the host's nodes wholesale. One whose device is in
+	// another network namespace is then left out, and is no error.
+	Offered bool
 }
 
 // Collect describes a container's devices as its network namespace sees them.
 //
-// It also returns each device's sysfs directory, for topology.NewView. Each is
+// It also returns the directories for topology.NewView. Each is
 // the root of a read-only mount that is attached nowhere, so that its holder
 // reaches nothing else on the host.
 func Collect(req Request) (desc *topology.Description, dirs []*os.File, err error) {
@@ -93,7 +100,7 @@ func Collect(req Request) (desc *topology.Description, dirs []*os.File, err erro
 		if slices.ContainsFunc(req.Nodes, Node.isCM) {
 			all.CM = queryCM()
 		}
-		if err := choose(desc, all, req.Nodes); err != nil {
+		if err := choose(desc, all, req); err != nil {
 			return err
 		}
 		if desc.Exclusive {
@@ -118,14 +125,21 @@ func Collect(req Request) (desc *topology.Description, dirs []*os.File, err erro
 	}
 	desc.VerbsABI = hostSys.verbsABI()
 	nameAsInSpec(desc, req.Nodes)
-	return desc, dirs, nil
+	hostSys.addSurroundings(desc)
+	desc.NUMA = hostSys.numa(readAttr(fmt.Sprint("/proc/", req.PID), "status"))
+	err = ns.run(func() (err error) {
+		dirs, err = hostSys.addLiveDirs(desc, dirs)
+		return err
+	})
+	return desc, dirs, err
 }
 
 func (n Node) isUverbs() bool { return strings.HasPrefix(path.Base(n.Path), "uverbs") }
 func (n Node) isCM() bool     { return path.Base(n.Path) == "rdma_cm" }
 
-// choose copies to desc the part of all that nodes name.
-func choose(desc, all *topology.Description, nodes []Node) error {
+// choose copies to desc the part of all that req names.
+func choose(desc, all *topology.Description, req Request) error {
+	nodes := req.Nodes
 	desc.Exclusive = all.Exclusive
 	for _, node := range nodes {
 		switch {
@@ -134,7 +148,7 @@ func choose(desc, all *topology.Description, nodes []Node) error {
 				node.Path, node.Major, node.Minor, topology.DevDir)
 		case node.isCM():
 			desc.CM = all.CM
-		case node.isUverbs():
+		case node.isUverbs() && !req.Offered:
 			if !slices.ContainsFunc(all.Devices, func(d topology.Device) bool { return node.is(d.Uverbs) }) {
 				return hostSys.whyAbsent(node, all.Exclusive)
 			}

@@ -29,13 +29,13 @@ func TestChoose(t *testing.T) {
 		{"/dev/infiniband/umad0", 231, 192}, {"/dev/infiniband/rdma_cm", 10, 121},
 	}
 	desc := new(topology.Description)
-	require.NoError(t, choose(desc, all, nodes))
+	require.NoError(t, choose(desc, all, Request{Nodes: nodes}))
 	nameAsInSpec(desc, nodes)
 	assert.Equal(t, []topology.Device{{Name: "dynamic", Uverbs: topology.CharDev{Name: "uverbs0", Major: 511, Minor: 8}}}, desc.Devices)
 	assert.Equal(t, all.CM, desc.CM)
 
-	assert.ErrorContains(t, choose(desc, all, []Node{{"/dev/infiniband/rdma_cm", 10, 1}}), "modprobe rdma_ucm")
-	assert.ErrorContains(t, choose(desc, all, []Node{{"/dev/infiniband/uverbs1", 0, 0}}), "does not exist on the host")
+	assert.ErrorContains(t, choose(desc, all, Request{Nodes: []Node{{"/dev/infiniband/rdma_cm", 10, 1}}}), "modprobe rdma_ucm")
+	assert.ErrorContains(t, choose(desc, all, Request{Nodes: []Node{{"/dev/infiniband/uverbs1", 0, 0}}}), "does not exist on the host")
 }
 
 func TestWhyAbsent(t *testing.T) {

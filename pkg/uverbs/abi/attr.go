@@ -31,6 +31,8 @@ type Attr struct {
 	// Vital says that the attribute changes what others mean, so a host that does
 	// not know it must fail, whatever the caller allowed.
 	Vital bool
+	// Withheld says that the host gets zeros, unless a rule writes what it has checked.
+	Withheld bool
 	// Variants is the number of an Enum's variants.
 	Variants int
 	// Layout is the struct that the attribute holds, if any.

@@ -45,7 +45,7 @@ func memoryCommands() []Verb {
 			U32("flags").As(ParamFlags).Within(ReregTranslation|ReregPD|ReregAccess, unix.EOPNOTSUPP),
 		}, region...)...), layout("rereg_mr_resp", keys...)).withDriverData(),
 		command(13, "DEREG_MR", OpDestroy, layout("dereg_mr", destroyed("mr_handle", ObjectMR)), nil),
-		command(14, "ALLOC_MW", OpAllocMW, layout("alloc_mw", response, pdHandle, U8("mw_type"), Bytes("reserved", 3)),
+		command(14, "ALLOC_MW", OpAllocMW, layout("alloc_mw", response, pdHandle, U8("mw_type").As(ParamType), Bytes("reserved", 3)),
 			layout("alloc_mw_resp", created("mw_handle", ObjectMW), U32("rkey").Is(Secret))).withDriverData(),
 		command(16, "DEALLOC_MW", OpDestroy, layout("dealloc_mw", destroyed("mw_handle", ObjectMW)), nil),
 	}

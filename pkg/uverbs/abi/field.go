@@ -60,6 +60,8 @@ type Field struct {
 	Param        Param
 	// Object is the type of a handle.
 	Object Object
+	// AnyObject says that the host takes a handle of another type too.
+	AnyObject bool
 	// FD is the type of a UsedFD.
 	FD FDKind
 	// Mask holds the flags that may be set, if MaskErrno is not zero.

@@ -2,12 +2,20 @@ package abi
 
 import "net/netip"
 
-// CommandModifyQP is the number of MODIFY_QP.
-const CommandModifyQP = 26
+// The numbers of the commands that concern paths.
+const (
+	CommandAllocPD, CommandDeallocPD  = 3, 4
+	CommandCreateAH, CommandDestroyAH = 5, 8
+	CommandModifyQP                   = 26
+)
 
-// The states in which a queue pair has no peer.
+// WindowOfQP is IB_MW_TYPE_2, which is bound to a queue pair.
+const WindowOfQP = 2
+
+// Some states of a queue pair.
 const (
 	QPStateReset = 0
+	QPStateRTS   = 3
 	QPStateError = 6
 )
 
@@ -57,5 +65,13 @@ func pathParser(s *Struct, grh string) func([]byte) Path {
 			Global: global.Get(b) != 0, GID: netip.AddrFrom16([16]byte(gid.In(b))), SourceIndex: uint8(source.Get(b)),
 			TrafficClass: uint8(class.Get(b)), LID: uint16(lid.Get(b)), ServiceLevel: uint8(level.Get(b)), Port: uint8(port.Get(b)),
 		}
+	}
+}
+
+// PutAHPath writes a global path as the ParamPath of CREATE_AH.
+func PutAHPath(b []byte, path Path) {
+	copy(ahAttr.Field("grh.dgid").In(b), path.GID.AsSlice())
+	for name, value := range map[string]uint8{"is_global": 1, "grh.hop_limit": 1, "grh.sgid_index": path.SourceIndex, "port_num": path.Port} {
+		ahAttr.Field(name).Put(b, uint64(value))
 	}
 }

@@ -79,7 +79,7 @@ func Examine(ctx context.Context, h *Host, only string) *Report {
 		}
 	}
 	settle(findings, paths)
-	findings = append(system, findings...)
+	findings = slices.Concat(system, findings, h.checkEngines())
 	return &Report{Version: reportVersion, OK: !slices.ContainsFunc(findings, failed), Findings: findings}
 }
 

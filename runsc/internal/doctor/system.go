@@ -123,8 +123,8 @@ func (h *Host) checkHugePages() Finding {
 		settings = "the kernel has no transparent huge pages"
 	}
 	return Finding{
-		Check: "hugepages", Status: Warn, Fix: "echo advise >" + dir + "shmem_enabled && echo defer >" + dir + "defrag",
-		Message: "sandboxes get small pages, which are slower to register (" + settings + ")",
+		Check: "hugepages", Status: Warn, Fix: "runsc rdma configure --huge-pages",
+		Message: "sandboxes get small pages, which are slower to register, and of which an EFA card holds only about 95 GB (" + settings + ")",
 	}
 }
 

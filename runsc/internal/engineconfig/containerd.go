@@ -6,16 +6,20 @@ import (
 	"maps"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-// ContainerdConfig is where containerd looks for its configuration.
-const ContainerdConfig = "/etc/containerd/config.toml"
+const containerdConfig = "/etc/containerd/config.toml"
 
 const (
 	shimType = "io.containerd.runsc.v1"
 	runcType = "io.containerd.runc.v2"
+
+	// cdiMark tells --remove that the setting is ours.
+	cdiMark = " # for GPUs, by runsc rdma configure"
+	cdiLine = `.*enable_cdi = true` + cdiMark + `\n`
 )
 
 type setting struct {
@@ -35,49 +39,54 @@ func (f *tomlFile) setAll(settings []setting) error {
 // Containerd plans adding r to the config.toml at path, and to any imported file that
 // would otherwise hide it. The shim reads runsc's flags from one more file.
 func Containerd(path string, r Runtime) (*Plan, error) {
-	if err := r.validate(); err != nil {
-		return nil, err
-	}
-	files, err := readContainerd(path)
-	if err != nil {
-		return nil, err
-	}
-	root := files[0]
-	home := root
-	if isGenerated(root.Path) {
-		if home, err = dropInFor(files, r.Name); err != nil {
-			return nil, err
+	files, home, err := readContainerd(path)
+	if err == nil && home.isGenerated() {
+		if path, err = dropInFor(home, r.Name); err == nil {
+			files, home, err = readContainerd(path)
 		}
+	}
+	if err = cmp.Or(validate(r.names()...), err, criIsDisabled(files)); err != nil {
+		return nil, err
 	}
 	if len(home.values) == 0 {
 		if err := home.set([]string{"version"}, home.version); err != nil {
 			return nil, err
 		}
 	}
-	shimPath, err := home.shimPath(r.Name)
-	if err != nil {
-		return nil, err
-	}
-	shim, err := shimConfig(shimPath, r)
-	if err != nil {
-		return nil, err
-	}
-	others, err := hiders(files, home, r.Name, shimPath)
-	if err != nil {
-		return nil, err
-	}
-	plan := &Plan{Files: []*File{shim}, Unmet: criIsDisabled(files)}
-	for _, f := range append([]*containerdFile{home}, others...) {
-		if err := f.add(r, shimPath); err != nil {
+	var plan Plan
+	var shim *File
+	for _, entry := range r.entries() {
+		shimPath, err := home.shimPath(entry.Name)
+		if err != nil {
 			return nil, err
 		}
-		plan.Files = append(plan.Files, f.File)
-		if f != home && f.Changed() {
+		if shim, err = shimConfig(shimPath, entry, shim); err != nil {
+			return nil, err
+		}
+		others, err := hiders(files, home, entry.Name, shimPath)
+		if err != nil {
+			return nil, err
+		}
+		for _, f := range append(others, home) {
+			if err := f.add(entry, r.Name, shimPath); err != nil {
+				return nil, err
+			}
+		}
+		plan.Files = append(plan.Files, shim)
+	}
+	for _, f := range files {
+		if f.get(f.entry(r.Name)...) == nil || f != home && !f.edited() {
+			continue
+		}
+		if err := f.checkNotGenerated(); err != nil {
+			return nil, err
+		}
+		if plan.Files = append(plan.Files, f.File); f != home {
 			plan.Warnings = append(plan.Warnings, fmt.Sprintf("%s is imported and would hide the runtime, so it gets the entry too; "+
 				"run this again if another tool writes that file anew", f.Path))
 		}
 	}
-	return plan, nil
+	return &plan, checkSoleChange(files, r.names())
 }
 
 // hiders returns the files after home that win over its entry. containerd 2 merges
@@ -110,14 +119,7 @@ func hiders(files []*containerdFile, home *containerdFile, name, shimPath string
 	return hiders, nil
 }
 
-// defaultShimPath is beside the file, unless it would be taken for a drop-in there.
-func (f *containerdFile) defaultShimPath(name string) string {
-	dir := filepath.Dir(f.Path)
-	if strings.HasSuffix(dir, ".d") {
-		dir = filepath.Dir(dir)
-	}
-	return filepath.Join(dir, name+".toml")
-}
+func (f *containerdFile) defaultShimPath(name string) string { return beside(f.Path, name+".toml") }
 
 func (f *containerdFile) shimPath(name string) (string, error) {
 	key := f.entry(name, "options", "ConfigPath")
@@ -136,7 +138,8 @@ func (f *containerdFile) checkType(name string) error {
 	return nil
 }
 
-func (f *containerdFile) add(r Runtime, shimPath string) error {
+// add gives a new entry the annotations of the one named model.
+func (f *containerdFile) add(r Runtime, model, shimPath string) error {
 	if err := f.checkType(r.Name); err != nil {
 		return err
 	}
@@ -148,36 +151,29 @@ func (f *containerdFile) add(r Runtime, shimPath string) error {
 	}
 	if cdi := append(f.plugin(), "enable_cdi"); f.version < 3 && f.get(cdi...) == nil {
 		// GPUs come that way, and only containerd 2 has it on by default.
-		settings = append(settings, setting{cdi, true})
+		if err := f.set(cdi, true); err != nil {
+			return err
+		}
+		f.text = strings.Replace(f.text, "enable_cdi = true\n", "enable_cdi = true"+cdiMark+"\n", 1)
+		if err := f.parse(); err != nil {
+			return err
+		}
 	}
 	settings = append(settings, setting{key("runtime_type"), shimType}, setting{key("runtime_path"), r.Shim})
 	// Not all of dev.gvisor.*, with which a pod's author could choose the sandbox's cgroup.
 	for _, name := range []string{"pod_annotations", "container_annotations"} {
 		if f.get(key(name)...) == nil {
-			settings = append(settings, setting{key(name), []string{"dev.gvisor.rdmaproxy.*"}})
+			passed := []string{"dev.gvisor.rdmaproxy.*"}
+			if theirs, ok := f.get(f.entry(model, name)...).([]any); ok {
+				passed = passed[:0]
+				for _, pattern := range theirs {
+					passed = append(passed, fmt.Sprint(pattern))
+				}
+			}
+			settings = append(settings, setting{key(name), passed})
 		}
 	}
 	return f.setAll(append(settings, setting{key("options", "TypeUrl"), shimType + ".options"}, setting{key("options", "ConfigPath"), shimPath}))
-}
-
-func shimConfig(path string, r Runtime) (*File, error) {
-	f, err := readTOML(path)
-	if err != nil {
-		return nil, err
-	}
-	if r.OnlyTheseFlags {
-		flags, _ := f.get("runsc_config").(map[string]any)
-		for name := range flags {
-			if !slices.ContainsFunc(r.Flags, func(flag Flag) bool { return flag.Name == name }) {
-				err = cmp.Or(err, f.remove([]string{"runsc_config", name}))
-			}
-		}
-	}
-	settings := []setting{{[]string{"binary_name"}, r.Runsc}}
-	for _, flag := range r.Flags {
-		settings = append(settings, setting{[]string{"runsc_config", flag.Name}, flag.Value})
-	}
-	return f.File, cmp.Or(err, f.setAll(settings))
 }
 
 func criIsDisabled(files []*containerdFile) error {
@@ -193,40 +189,41 @@ func criIsDisabled(files []*containerdFile) error {
 }
 
 // RemoveFromContainerd plans the undoing of Containerd.
-func RemoveFromContainerd(path, name string) (*Plan, error) {
-	if err := (Runtime{Name: name}).validate(); err != nil {
-		return nil, err
-	}
-	files, err := readContainerd(path)
-	if err != nil {
+func RemoveFromContainerd(path string, names ...string) (*Plan, error) {
+	files, _, err := readContainerd(path)
+	if err = cmp.Or(validate(names...), err); err != nil {
 		return nil, err
 	}
 	var plan Plan
 	var shims []string
 	for _, f := range files {
-		if key := append(f.plugin(), "containerd", "default_runtime_name"); f.get(key...) == name {
-			return nil, f.errorf(f.line(key...), "%s is the default runtime; choose another first", name)
+		for _, name := range names {
+			if key := append(f.plugin(), "containerd", "default_runtime_name"); f.get(key...) == name {
+				return nil, f.errorf(f.line(key...), "%s is the default runtime; choose another first", name)
+			}
+			if f.get(f.entry(name)...) == nil {
+				continue
+			}
+			if f.isGenerated() {
+				return nil, f.errorf(f.line(f.entry(name)...), "this file is written anew at each start; take %s out of its template", name)
+			}
+			if shim := f.defaultShimPath(name); f.get(f.entry(name, "options", "ConfigPath")...) == shim && !slices.Contains(shims, shim) {
+				shims = append(shims, shim)
+			}
+			if err := f.take(name); err != nil {
+				return nil, err
+			}
 		}
-		if f.get(f.entry(name)...) == nil {
-			continue
+		if f.edited() {
+			f.Delete = f != files[0] && len(f.values) == 1 && f.get("version") != nil && !strings.Contains(f.text, "#")
+			plan.Files = append(plan.Files, f.File)
 		}
-		if isGenerated(f.Path) {
-			return nil, f.errorf(f.line(f.entry(name)...), "this file is written anew at each start; take %s out of its template", name)
-		}
-		if shim := f.defaultShimPath(name); f.get(f.entry(name, "options", "ConfigPath")...) == shim {
-			shims = append(shims, shim)
-		}
-		if err := f.take(name); err != nil {
-			return nil, err
-		}
-		plan.Files = append(plan.Files, f.File)
 	}
-	for _, path := range slices.Compact(shims) {
-		shim, err := readFile(path)
+	for _, path := range shims {
+		shim, err := deletion(path)
 		if err != nil {
 			return nil, err
 		}
-		shim.Delete = true
 		plan.Files = append(plan.Files, shim)
 	}
 	return &plan, nil
@@ -236,10 +233,45 @@ func (f *containerdFile) take(name string) error {
 	if err := cmp.Or(f.checkType(name), f.remove(f.entry(name))); err != nil {
 		return err
 	}
-	f.Delete = filepath.Base(f.Path) == dropInName(name) && len(f.values) == 1
 	// This is what add writes, and what containerd has if no runtime is named.
 	if f.version < 3 && reflect.DeepEqual(f.get(f.runtimes()...), map[string]any{"runc": map[string]any{"runtime_type": runcType}}) {
-		return f.remove(f.entry("runc"))
+		if err := f.remove(f.entry("runc")); err != nil {
+			return err
+		}
 	}
-	return nil
+	if !strings.Contains(f.text, shimType) {
+		// The header goes too, if the line was all that it had.
+		header := `\n\[` + regexp.QuoteMeta(dotted(f.plugin())) + `\]\n`
+		f.text = regexp.MustCompile(header+cdiLine+`(\n|\z)`).ReplaceAllString(f.text, "$1")
+		f.text = regexp.MustCompile(`(?m)^`+cdiLine).ReplaceAllString(f.text, "")
+	}
+	return f.parse()
+}
+
+func readFromContainerd(path string) (runtimes []Runtime, err error) {
+	files, _, err := readContainerd(path)
+	if err != nil {
+		return nil, err
+	}
+	merged := merge(files, files[0].version < 3, (*containerdFile).after)
+	for _, version := range []int64{1, 2, 3} {
+		f := containerdFile{&tomlFile{values: merged}, version}
+		entries, _ := f.get(f.runtimes()...).(map[string]any)
+		for _, name := range slices.Sorted(maps.Keys(entries)) {
+			if f.get(f.entry(name, "runtime_type")...) != shimType {
+				continue
+			}
+			shim, _ := f.get(f.entry(name, "runtime_path")...).(string)
+			path, _ := f.get(f.entry(name, "options", "ConfigPath")...).(string)
+			r, err := readShimConfig(name, shim, path)
+			if err != nil {
+				return nil, err
+			}
+			runtimes = append(runtimes, r)
+		}
+	}
+	if len(runtimes) == 0 {
+		return nil, nil
+	}
+	return runtimes, criIsDisabled(files)
 }

@@ -69,7 +69,12 @@ const containerdEntry = `[plugins."io.containerd.grpc.v1.cri".containerd.runtime
   ConfigPath = "DIR/runsc-rdma.toml"
 `
 
-const runcEntry = `[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+const cdiEntry = `[plugins."io.containerd.grpc.v1.cri"]
+  enable_cdi = true # for GPUs, by runsc rdma configure
+
+`
+
+const runcEntry = cdiEntry + `[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
   runtime_type = "io.containerd.runc.v2"
 
 `
@@ -101,7 +106,7 @@ func TestDockerUpdatesAnEntryAndKeepsItsOtherFlags(t *testing.T) {
 
 func TestContainerdVersions(t *testing.T) {
 	const two = "# top\nversion = 2 # why\n[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.kata]\n  runtime_type = 'kata' # keep\n"
-	assert.Equal(t, two+"\n"+containerdEntry, edit(t, Containerd, two))
+	assert.Equal(t, two+"\n"+cdiEntry+containerdEntry, edit(t, Containerd, two))
 	assert.Equal(t, "version = 3\n\n"+strings.ReplaceAll(containerdEntry, "grpc.v1.cri", "cri.v1.runtime"), edit(t, Containerd, "version = 3"))
 }
 

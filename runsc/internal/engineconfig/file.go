@@ -21,8 +21,11 @@ type File struct {
 	// text is the contents with no byte-order mark, which containerd 2 cannot
 	// read, and with LF for line ends.
 	text string
-	old  []byte
-	crlf bool
+	// read is text as it was.
+	read       string
+	old        []byte
+	crlf       bool
+	executable bool
 }
 
 // readFile treats a missing file as an empty one.
@@ -48,6 +51,7 @@ func readFile(path string) (*File, error) {
 	if !strings.Contains(f.text, "\n") {
 		f.text = strings.ReplaceAll(f.text, "\r", "\n")
 	}
+	f.read = f.text
 	return f, nil
 }
 
@@ -80,6 +84,8 @@ func (f *File) Contents() string {
 	}
 	return f.text
 }
+
+func (f *File) edited() bool { return f.text != f.read }
 
 // Changed reports whether the contents differ from what was read.
 func (f *File) Changed() bool {
@@ -114,6 +120,9 @@ func (f *File) Write() (err error) {
 		}
 	}()
 	mode := fs.FileMode(0o644)
+	if f.executable {
+		mode = 0o755
+	}
 	if info, err := os.Stat(path); err == nil {
 		mode = info.Mode().Perm()
 		stat := info.Sys().(*syscall.Stat_t)

@@ -29,32 +29,54 @@ func (f *containerdFile) entry(name string, keys ...string) []string {
 	return slices.Concat(f.runtimes(), []string{name}, keys)
 }
 
-// readContainerd returns a file and all that it imports, in the order in which
-// containerd merges them: breadth first, and the last wins.
-func readContainerd(path string) (files []*containerdFile, err error) {
+// containerdTables are all that containerd has at the top of a file.
+var containerdTables = []string{"grpc", "ttrpc", "debug", "metrics", "plugins", "cgroup", "proxy_plugins", "timeouts", "stream_processors"}
+
+// readContainerd returns the files that take effect together with the one at path, and that one.
+// It may be a drop-in, and need not exist yet.
+func readContainerd(path string) (files []*containerdFile, named *containerdFile, err error) {
 	if path, err = filepath.Abs(path); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if strings.HasSuffix(path, ".tmpl") {
-		return nil, fmt.Errorf("%s is a template, not TOML; pass --config=%s to see what to put in it", path, filepath.Join(filepath.Dir(path), "config.toml"))
+		return nil, nil, fmt.Errorf("%s is a template, not TOML; pass --config=%s to see what to put in it", path, filepath.Join(filepath.Dir(path), "config.toml"))
 	}
-	for pending := []string{path}; len(pending) > 0; pending = pending[1:] {
+	above := filepath.Dir(filepath.Dir(path))
+	for _, root := range []string{filepath.Join(above, "config.toml"), filepath.Join(above, "containerd.toml"), FindContainerd("/"), path} {
+		files, err = readImports(root, path)
+		if i := slices.IndexFunc(files, func(f *containerdFile) bool { return f.Path == path }); i >= 0 {
+			return files, files[i], err
+		}
+	}
+	return nil, nil, err
+}
+
+// readImports returns a file and all that it imports, in the order in which containerd merges them:
+// breadth first, and the last wins. It takes the file at planned to exist.
+func readImports(root, planned string) (files []*containerdFile, err error) {
+	for pending := []string{root}; len(pending) > 0; pending = pending[1:] {
 		if slices.ContainsFunc(files, func(f *containerdFile) bool { return f.Path == pending[0] }) {
 			continue
 		}
 		f, err := readTOML(pending[0])
+		if err == nil {
+			err = f.checkTables("containerd", containerdTables)
+		}
 		if err != nil {
-			return nil, err
+			return files, err
 		}
 		file := &containerdFile{tomlFile: f}
 		if file.version, err = versionOf(f, files); err != nil {
-			return nil, err
+			return files, err
 		}
 		files = append(files, file)
 		for _, pattern := range file.imports() {
 			matches, err := filepath.Glob(pattern)
+			if fits, _ := filepath.Match(pattern, planned); fits && !slices.Contains(matches, planned) {
+				matches = slices.Sorted(slices.Values(append(matches, planned)))
+			}
 			if err != nil || matches == nil && !strings.Contains(pattern, "*") {
-				return nil, f.errorf(f.line("imports"), "containerd will not start: %s is imported, and is missing or not a valid pattern", pattern)
+				return files, f.errorf(f.line("imports"), "containerd will not start: %s is imported, and is missing or not a valid pattern", pattern)
 			}
 			pending = append(pending, matches...)
 		}
@@ -65,6 +87,10 @@ func readContainerd(path string) (files []*containerdFile, err error) {
 // imports returns absolute patterns.
 func (f *containerdFile) imports() (patterns []string) {
 	list, _ := f.get("imports").([]any)
+	if own := "containerd.d/*.toml"; strings.Contains(f.text, "k0s_managed") && !strings.Contains(f.text, own) {
+		// k0s merges these into a file that it imports.
+		list = []any{own}
+	}
 	for _, item := range list {
 		if pattern := fmt.Sprint(item); filepath.IsAbs(pattern) {
 			patterns = append(patterns, filepath.Clean(pattern))

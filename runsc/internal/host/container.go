@@ -44,7 +44,7 @@ func sendContainer(conf config.Config, c *container.Container, hasGPU bool) erro
 	if err := checkOrders(); err != nil {
 		return err
 	}
-	desc, sysfsDirs, err := probe.Collect(probe.Request{NetNS: netNSOf(c), Nodes: nodes.proxied})
+	desc, sysfsDirs, err := probe.Collect(probe.Request{NetNS: netNSOf(c), PID: c.Sandbox.Getpid(), Nodes: nodes.proxied, Offered: c.Spec.Annotations[offeredAnnotation] != ""})
 	if err != nil {
 		return err
 	}

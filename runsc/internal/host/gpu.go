@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
 	runsc "gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/specutils"
 )
@@ -30,10 +29,7 @@ func checkGPUs(conf *runsc.Config, spec *specs.Spec) error {
 func gpuNodes() (nodes []specs.LinuxDevice) {
 	gpus, _ := filepath.Glob("/dev/nvidia[0-9]*")
 	for _, path := range append(gpus, "/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools") {
-		var stat unix.Stat_t
-		if unix.Stat(path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFCHR {
-			nodes = append(nodes, specs.LinuxDevice{Path: path, Type: "c", Major: int64(unix.Major(stat.Rdev)), Minor: int64(unix.Minor(stat.Rdev))})
-		}
+		nodes = appendNode(nodes, path, path)
 	}
 	return nodes
 }

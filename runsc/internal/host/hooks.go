@@ -11,9 +11,9 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runsc "gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/container"
+	"gvisor.dev/gvisor/runsc/sandbox"
 	"gvisor.dev/gvisor/runsc/specutils"
 
-	"github.com/rdmaproxy/rdmaproxy/pkg/topology/probe"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 	"github.com/rdmaproxy/rdmaproxy/runsc/internal/api"
 )
@@ -21,7 +21,7 @@ import (
 // InstallHooks makes runsc use the proxy when it has --rdmaproxy.
 func InstallHooks() {
 	container.Ext = extension{}
-	probe.InstallHooks()
+	sandbox.PlanLinks = planLinks
 }
 
 // extension implements container.Extension.
@@ -46,7 +46,18 @@ func (extension) BeforeCreate(runscConf *runsc.Config, spec *specs.Spec) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(checkGPUs(runscConf, spec), checkPorts(conf, rules, spec))
+	if err := gatherNodes(conf, spec); err != nil {
+		return err
+	}
+	adjustForRootless(runscConf, spec)
+	return cmp.Or(conf.CheckDEVX(rules), checkNetwork(runscConf, spec), checkGPUs(runscConf, spec), checkPorts(conf, rules, spec))
+}
+
+// adjustForRootless does without a cgroup where the spec sets no limit, as runc does when it may not make one.
+func adjustForRootless(conf *runsc.Config, spec *specs.Spec) {
+	if inUserNamespace() && (spec.Linux == nil || spec.Linux.Resources == nil || spec.Linux.Resources.Memory == nil && spec.Linux.Resources.CPU == nil) {
+		conf.IgnoreCgroups = true
+	}
 }
 
 func (extension) BeforeStart(runscConf *runsc.Config, c *container.Container) error {

@@ -106,13 +106,19 @@ func touch(use func()) (whole bool) {
 
 // isAlive reports whether anyone holds a record's lock. In doubt, someone does.
 func isAlive(dir int, name string) bool {
+	alive, _ := lifeOf(dir, name)
+	return alive
+}
+
+func lifeOf(dir int, name string) (alive, missing bool) {
 	fd, err := unix.Openat(dir, name, statefile.OpenFlags, 0)
 	if err != nil {
-		return !errors.Is(err, unix.ENOENT)
+		missing = errors.Is(err, unix.ENOENT)
+		return !missing, missing
 	}
 	defer func() { _ = unix.Close(fd) }()
 	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	return unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &lock) != nil || lock.Type != unix.F_UNLCK
+	return unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &lock) != nil || lock.Type != unix.F_UNLCK, false
 }
 
 func openRecord(dir int, name string) (*record, error) {

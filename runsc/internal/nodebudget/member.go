@@ -129,7 +129,8 @@ func (m *Member) buryLocked(matters func(*other) bool) {
 		if !matters(o) {
 			return false
 		}
-		if isAlive(m.dir, o.Record) {
+		// runsc removes a record only after its entry, so one that is missing may still count.
+		if alive, missing := lifeOf(m.dir, o.Record); alive || missing {
 			o.seenAlive = time.Now()
 			return false
 		}

@@ -113,3 +113,55 @@ spec:
       resources:
         limits:
           nvidia.com/named-gpu: 1
+
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: host-network
+spec:
+  runtimeClassName: gvisor-rdma-host
+  restartPolicy: Never
+  hostNetwork: true
+  containers:
+    - name: host-network
+      image: localhost/perftest:latest
+      imagePullPolicy: Never
+      command: [sh, -c, "ls /sys/class/net; ibv_devices"]
+      resources:
+        limits:
+          rdma/hca: 1
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: wrong-class
+spec:
+  runtimeClassName: gvisor-rdma
+  hostNetwork: true
+  containers:
+    - name: wrong-class
+      image: localhost/perftest:latest
+      imagePullPolicy: Never
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: privileged
+spec:
+  runtimeClassName: gvisor-rdma
+  restartPolicy: Never
+  volumes:
+    - name: infiniband
+      hostPath: {path: /dev/infiniband}
+  containers:
+    - name: privileged
+      image: localhost/perftest:latest
+      imagePullPolicy: Never
+      securityContext: {privileged: true}
+      env:
+        - {name: RDMA_TEST_DEVICE, value: mlx5_0}
+        - {name: RDMA_TEST_GID, value: "3"}
+      command: [sh, -c, "printf '%s\\n' 'map 65536' register transfer | pin"]
+      volumeMounts:
+        - {name: infiniband, mountPath: /dev/infiniband}

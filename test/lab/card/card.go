@@ -21,11 +21,13 @@ type Kind string
 const (
 	ConnectXRoCE       Kind = "mlx5"
 	ConnectXInfiniBand Kind = "mlx5-ib"
+	// ConnectXEverything has RoCE, and tells programs of each capability that a library looks for.
+	ConnectXEverything Kind = "mlx5-all"
 	EFA                Kind = "efa"
 )
 
 // Kinds lists them all.
-var Kinds = []Kind{ConnectXRoCE, ConnectXInfiniBand, EFA}
+var Kinds = []Kind{ConnectXRoCE, ConnectXInfiniBand, ConnectXEverything, EFA}
 
 // Witness hears what a card sees of the guest's memory.
 type Witness = pci.Witness
@@ -66,7 +68,8 @@ func (f *Fabric) Add(kind Kind, witness Witness) func(*net.UnixConn) error {
 	if kind == EFA {
 		card = f.efa.Add(f.headers, witness)
 	} else {
-		card = f.mlx5.Add(f.headers, witness, &f.mu, kind == ConnectXRoCE)
+		connectX := f.mlx5.Add(f.headers, witness, &f.mu, kind != ConnectXInfiniBand)
+		connectX.OffersEverything, card = kind == ConnectXEverything, connectX
 	}
 	return func(conn *net.UnixConn) error { return card.Serve(conn, card, &f.mu) }
 }

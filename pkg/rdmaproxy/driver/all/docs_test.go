@@ -4,13 +4,13 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/mlx5/firmware"
 	ucma "github.com/rdmaproxy/rdmaproxy/pkg/ucma/abi"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
@@ -111,17 +111,21 @@ func listVerbs() string {
 }
 
 func listDriver(d *driver.Driver) string {
-	var plain, devx listing
+	var l listing
 	ext := d.Extension(driver.Options{})
 	for op := range abi.NumOps {
-		plain.addRefusedAttrs(ext.Attrs[op])
+		l.addRefusedAttrs(ext.Attrs[op])
 	}
-	for _, verb := range d.Extension(driver.Options{DEVX: true}).Methods {
-		if slices.ContainsFunc(ext.Methods, func(v abi.Verb) bool { return v.Name == verb.Name && v.Refusal == verb.Refusal }) {
-			plain.addVerb(&verb)
-		} else {
-			devx.addVerb(&verb)
+	for _, verb := range ext.Methods {
+		l.addVerb(&verb)
+	}
+	text := l.section(d.Name)
+	if d.ID == abi.DriverMLX5 {
+		var names []string
+		for _, command := range firmware.Commands {
+			names = append(names, "`"+command.Name+"`")
 		}
+		text += "\nThe filter allows these firmware commands: " + strings.Join(names, ", ") + ".\n"
 	}
-	return plain.section(d.Name) + devx.section(d.Name+", with `--rdmaproxy-devx`")
+	return text
 }

@@ -17,7 +17,7 @@ func TestTablesMatchKernelHeaders(t *testing.T) {
 	require.NotEmpty(t, driver.All())
 	for _, d := range driver.All() {
 		t.Run(d.Name, func(t *testing.T) {
-			facts := uapitest.TableFacts(abi.NewTable(d.Extension(driver.Options{DEVX: true})))
+			facts := uapitest.TableFacts(abi.NewTable(d.Extension(driver.Options{DEVX: driver.DEVXFull})))
 			facts["RDMA_DRIVER_"+strings.ToUpper(d.Name)] = uint64(d.ID)
 			uapitest.Check(t, facts, uapitest.UverbsHeaders...)
 		})

@@ -54,6 +54,7 @@ var (
 	cqMembers           = createCQResp.Field("comp_mask")
 	cqKey, cqSize       = createCQResp.Field("q_mmap_key"), createCQResp.Field("q_mmap_size")
 	cqDoorbellKey       = createCQResp.Field("db_mmap_key")
+	serviceLevel        = createQP.Field("sl")
 	rqWantedSize        = createQP.Field("rq_ring_size")
 	rqKey, rqSize       = createQPResp.Field("rq_mmap_key"), createQPResp.Field("rq_mmap_size")
 	rqDoorbellKey       = createQPResp.Field("rq_db_mmap_key")
@@ -102,6 +103,10 @@ func (*context) Prepare(c driver.Call) error {
 		}
 		return reserve(c, subCQSize*subCQs.Get(in))
 	case abi.OpCreateQP:
+		// EFA takes the level from here, and not from a path.
+		if err := c.Reach().CheckServiceLevel(uint8(serviceLevel.Get(in))); err != nil {
+			return err
+		}
 		return reserve(c, rqWantedSize.Get(in))
 	}
 	return nil

@@ -26,7 +26,7 @@ const (
 // The methods and attributes that rules look at.
 const (
 	// methodAlloc creates each of the driver's objects.
-	methodAlloc = ns
+	methodAlloc, methodDestroy = ns, ns + 1
 
 	attrUARType   = ns + 1
 	attrUAROffset = ns + 2
@@ -45,9 +45,9 @@ const (
 var u16, u32, u64 = abi.U16(""), abi.U32(""), abi.U64("")
 
 func extension(options driver.Options) abi.Extension {
-	ext := abi.Extension{Data: driverData(), Attrs: coreAttrs(), Methods: append(methods(), refusedMethods()...)}
-	for _, verb := range devxMethods() {
-		if !options.DEVX {
+	ext := abi.Extension{Data: driverData(), Attrs: coreAttrs(), Methods: append(append(methods(), flowMethods()...), dataDirectPath())}
+	for _, verb := range devxMethods(options.DEVX == driver.DEVXFiltered) {
+		if options.DEVX == driver.DEVXOff {
 			verb = withoutDEVX(verb)
 		}
 		ext.Methods = append(ext.Methods, verb)
@@ -97,24 +97,17 @@ func methods() []abi.Verb {
 	}
 }
 
-func refusedMethods() []abi.Verb {
-	refused := func(object abi.Object, id uint16, name, reason string) abi.Verb {
-		v := method(object, id, name, "")
-		v.Refusal = reason
-		return v
-	}
-	const steering = "mlx5dv's flow steering is not supported; ibv_create_flow is"
-	// This is Linux's answer for a card without the function, and the only one that NCCL forgives.
-	dataDirect := refused(abi.ObjectDevice, ns+1, "GET_DATA_DIRECT_SYSFS_PATH", "the sandbox's sysfs does not show the Data Direct function")
-	dataDirect.RefusalErrno, dataDirect.Probe = unix.ENODEV, true
-	return []abi.Verb{
-		dataDirect,
-		refused(abi.ObjectFlow, ns, "CREATE_FLOW", steering),
-		refused(objectFlowMatcher, methodAlloc, "FLOW_MATCHER_CREATE", steering),
-		refused(objectSteeringAnchor, methodAlloc, "STEERING_ANCHOR_CREATE", steering),
-		refused(abi.ObjectFlowAction, ns, "FLOW_ACTION_CREATE_MODIFY_HEADER", steering),
-		refused(abi.ObjectFlowAction, ns+1, "FLOW_ACTION_CREATE_PACKET_REFORMAT", steering),
-	}
+func refusedMethod(object abi.Object, id uint16, name, reason string) abi.Verb {
+	v := method(object, id, name, "")
+	v.Refusal = reason
+	return v
+}
+
+// dataDirectPath has Linux's answer for a card without the function, and the only one that NCCL forgives.
+func dataDirectPath() abi.Verb {
+	v := refusedMethod(abi.ObjectDevice, ns+1, "GET_DATA_DIRECT_SYSFS_PATH", "the sandbox's sysfs does not show the Data Direct function")
+	v.RefusalErrno, v.Probe = unix.ENODEV, true
+	return v
 }
 
 func method(object abi.Object, id uint16, name, attrPrefix string, attrs ...abi.Attr) abi.Verb {
@@ -122,7 +115,7 @@ func method(object abi.Object, id uint16, name, attrPrefix string, attrs ...abi.
 }
 
 func destructor(object abi.Object, name string) abi.Verb {
-	return driver.Destructor(object, methodAlloc+1, "MLX5_IB_METHOD_"+name, "MLX5_IB_ATTR_"+name+"_HANDLE")
+	return driver.Destructor(object, methodDestroy, "MLX5_IB_METHOD_"+name, "MLX5_IB_ATTR_"+name+"_HANDLE")
 }
 
 func created(object abi.Object) abi.Attr { return abi.HandleRef(ns, "HANDLE", abi.NewHandle, object) }

@@ -5,6 +5,7 @@ package mlx5
 
 import (
 	"os"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -19,7 +20,7 @@ var Driver = &driver.Driver{
 	ID:       abi.DriverMLX5,
 	Hardware: "NVIDIA ConnectX-4 and later, BlueField",
 	Supports: "RC, UC, UD, XRC, DC, raw packet and RSS queue pairs, SRQs, work queues, CQ resize, device memory, " +
-		"dma-buf; DEVX with --rdmaproxy-devx",
+		"dma-buf, DEVX",
 	Tested:          driver.Emulated,
 	AddressesInRing: true,
 	Extension:       extension,
@@ -46,6 +47,9 @@ type context struct {
 	options     driver.Options
 	refusedDEVX atomic.Bool
 	objectPages driver.Offsets
+	umems       umems
+	// eventQueues holds the numbers that the host has told of.
+	eventQueues sync.Map
 }
 
 func (x *context) Prepare(c driver.Call) error {
@@ -70,18 +74,36 @@ func (x *context) Prepare(c driver.Call) error {
 			return unix.EPERM
 		}
 	case abi.OpDriver:
-		if driver.Is(c, objectUmem, methodAlloc) {
-			return prepareUmem(c)
-		}
-		if driver.Is(c, objectDEVX, methodSubscribe) {
-			return prepareSubscription(c)
-		}
+		return x.prepareMethod(c)
+	}
+	return nil
+}
+
+func (x *context) prepareMethod(c driver.Call) error {
+	switch method, attr, isCommand := commandOf(c); {
+	case isCommand:
+		return x.prepareCommand(c, method, attr)
+	case driver.Is(c, objectUmem, methodAlloc):
+		return prepareUmem(c)
+	case driver.Is(c, objectUmem, methodDestroy):
+		return x.umems.prepareDeregistration(c)
+	case driver.Is(c, objectDEVX, methodSubscribe):
+		return prepareSubscription(c)
+	case driver.Is(c, abi.ObjectFlow, ns):
+		return c.RequireRawAccess()
 	}
 	return nil
 }
 
 func (x *context) Finish(c driver.Call) {
+	_, attr, isCommand := commandOf(c)
 	switch op := c.Verb().Op; {
+	case isCommand:
+		x.finishCommand(c, attr)
+	case driver.Is(c, objectUmem, methodAlloc):
+		x.umems.finishRegistration(c)
+	case driver.Is(c, objectDEVX, methodQueryEQN):
+		x.eventQueues.Store(driver.Answered(c, attrEQN), nil)
 	case op == abi.OpCreateCQ:
 		*c.State() = cqDepth(c)
 	case op == abi.OpResizeCQ && *c.State() != cqDepth(c):
@@ -112,14 +134,4 @@ func (x *context) Map(offset, length uint64) (driver.Mapping, error) {
 		return driver.Mapping{ReadOnly: true}, nil
 	}
 	return x.objectPages.Map(offset, length)
-}
-
-func prepareFlow(c driver.Call) error {
-	in := c.Input(abi.AttrDriverIn)
-	if flowElements.Get(in) == 0 {
-		return nil
-	}
-	addr, err := c.CopyIn(flowCounters.Get(in), int(flowCounterCount.Get(in)*flowCounterSize))
-	flowCounters.Put(c.Host(abi.AttrDriverIn), addr)
-	return err
 }

@@ -1,3 +1,5 @@
+//go:build rdmahooks
+
 package netdev
 
 import (
@@ -8,10 +10,10 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 )
 
-// GetInterfaceAddr serves SIOCGIFADDR, whose argument is at addr. Open MPI and
+// getInterfaceAddr serves SIOCGIFADDR, whose argument is at addr. Open MPI and
 // UCX need it: gVisor's host networking lacks it, and netstack leaves out the
 // address family, which they check.
-func GetInterfaceAddr(t *kernel.Task, addr hostarch.Addr) error {
+func getInterfaceAddr(t *kernel.Task, addr hostarch.Addr) error {
 	var req linux.IFReq
 	if _, err := req.CopyIn(t, addr); err != nil {
 		return err

@@ -1,16 +1,15 @@
 // Package netdev shows a sandbox the network interfaces that carry its RDMA
 // traffic.
 //
-// Such an interface keeps its addresses on the host, so netstack cannot use it.
-// But libfabric, UCX and MPI find a device by its interface's address, so
-// netstack gets a dummy: an interface with the same name and addresses, on
+// Such an interface keeps its addresses on the host, and netstack mostly serves it too.
+// Where it does not, libfabric, UCX and MPI must still find a device by its interface's
+// address, so netstack gets a dummy: an interface with the same name and addresses, on
 // which every destination is unreachable at once.
 package netdev
 
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"gvisor.dev/gvisor/pkg/sentry/inet"
 	"gvisor.dev/gvisor/pkg/sentry/socket/netstack"
@@ -18,7 +17,6 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 
-	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
@@ -37,17 +35,12 @@ func AddDummies(s inet.Stack, ifaces []topology.Interface) error {
 }
 
 func addDummies(s *stack.Stack, ifaces []topology.Interface) error {
-	isDummy := make(map[string]bool)
+	present := make(map[string]bool)
 	for _, nic := range s.NICInfo() {
-		isDummy[nic.Name] = nic.Context == dummyMark{}
+		present[nic.Name] = true
 	}
 	for _, iface := range ifaces {
-		dummy, present := isDummy[iface.Name]
-		if present && !dummy {
-			ratelog.Warnf("%s holds the default route, and no other interface has one, so netstack has taken its addresses, and RoCE and rdma_cm cannot use them. "+
-				"Give the sandbox a second interface for RDMA, or use --network=host.", iface.Name)
-		}
-		if present || !iface.Up {
+		if present[iface.Name] || !iface.Up {
 			continue
 		}
 		if err := addDummy(s, iface); err != nil {
@@ -83,29 +76,12 @@ func addDummy(s *stack.Stack, iface topology.Interface) tcpip.Error {
 	// Without these, packets for the RDMA network would follow the default
 	// route, where nothing may answer. AddRoute puts a route after those of
 	// equal length, so they take no traffic from a working interface.
-	for _, prefix := range iface.Routes {
-		s.AddRoute(tcpip.Route{Destination: withPrefix(prefix).Subnet(), NIC: id})
-	}
-	// UCX takes a peer for unreachable unless some route on the interface leads there.
-	for _, prefix := range iface.PolicyRoutes {
-		route := tcpip.Route{Destination: behindWorkingRoutes(s, withPrefix(prefix).Subnet()), NIC: id}
-		if !slices.ContainsFunc(s.GetRouteTable(), route.Equal) {
-			s.AddRoute(route)
+	for _, route := range iface.Routes {
+		if route.IsMain() && !route.IsDefault() {
+			s.AddRoute(tcpip.Route{Destination: withPrefix(route.To).Subnet(), NIC: id})
 		}
 	}
 	return nil
-}
-
-// behindWorkingRoutes widens a destination to that of the route which carries its
-// traffic now. Netstack has one table, where it would otherwise take that traffic.
-func behindWorkingRoutes(s *stack.Stack, to tcpip.Subnet) tcpip.Subnet {
-	nics := s.NICInfo()
-	for _, route := range s.GetRouteTable() {
-		if nics[route.NIC].Context != (dummyMark{}) && route.Destination.Prefix() <= to.Prefix() && route.Destination.Contains(to.ID()) {
-			return route.Destination
-		}
-	}
-	return to
 }
 
 func withPrefix(p netip.Prefix) tcpip.AddressWithPrefix {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
@@ -28,7 +29,14 @@ func prefixes(texts ...string) (list []netip.Prefix) {
 	return list
 }
 
-func TestMirror(t *testing.T) {
+func routes(table uint32, texts ...string) (list []topology.Route) {
+	for _, to := range prefixes(texts...) {
+		list = append(list, topology.Route{To: to, Table: table})
+	}
+	return list
+}
+
+func TestDummiesTakeNoTraffic(t *testing.T) {
 	s := stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol},
@@ -45,8 +53,8 @@ func TestMirror(t *testing.T) {
 		{Name: "eth0", Index: 9, Up: true},
 		{
 			Name: "net1", Index: 7, MTU: 9000, Up: true,
-			Addresses: prefixes("10.1.0.2/24", "10.1.0.2/16", "fd00::2/64"), Routes: prefixes("10.1.0.0/24", "10.9.0.0/24", "fd00::/64"),
-			PolicyRoutes: prefixes("10.2.0.0/16", "0.0.0.0/0", "fd01::/48"),
+			Addresses: prefixes("10.1.0.2/24", "10.1.0.2/16", "fd00::2/64"),
+			Routes:    append(routes(unix.RT_TABLE_MAIN, "10.1.0.0/24", "10.9.0.0/24", "fd00::/64", "0.0.0.0/0"), routes(7, "10.2.0.0/16", "fd01::/48")...),
 		},
 		{Name: "ib0", Index: 1, MTU: 2044, Up: true, HardwareAddr: make([]byte, 20)},
 		{Name: "down0", Index: 8},
@@ -79,7 +87,7 @@ func TestMirror(t *testing.T) {
 			shown = append(shown, route.Destination.String())
 		}
 	}
-	assert.ElementsMatch(t, []string{"10.1.0.0/24", "10.9.0.0/24", "fd00::/64", "0.0.0.0/0", "fd01::/48"}, shown)
+	assert.ElementsMatch(t, []string{"10.1.0.0/24", "10.9.0.0/24", "fd00::/64"}, shown)
 }
 
 func TestRefusalOfAnyBytes(t *testing.T) {

@@ -1,9 +1,12 @@
 package netlink
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/internal/nldev"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
@@ -13,11 +16,16 @@ var stateChanging = map[nldev.Command]string{
 	26: "NEWDEV", 27: "DELDEV", 30: "FRMR_POOLS_SET",
 }
 
-// hostWide names the queries whose answers cover every user of a device.
+// hostWide names the queries that the Sentry cannot answer for one container.
 var hostWide = map[nldev.Command]string{
-	9: "RES_GET", 10: "RES_QP_GET", 11: "RES_CM_ID_GET", 12: "RES_CQ_GET", 13: "RES_MR_GET", 14: "RES_PD_GET",
-	17: "STAT_GET", 19: "RES_QP_GET_RAW", 20: "RES_CQ_GET_RAW", 21: "RES_MR_GET_RAW", 22: "RES_CTX_GET",
-	23: "RES_SRQ_GET", 24: "STAT_GET_STATUS", 25: "RES_SRQ_GET_RAW", 29: "FRMR_POOLS_GET",
+	11: "RES_CM_ID_GET", 19: "RES_QP_GET_RAW", 20: "RES_CQ_GET_RAW", 21: "RES_MR_GET_RAW",
+	24: "STAT_GET_STATUS", 25: "RES_SRQ_GET_RAW", 29: "FRMR_POOLS_GET",
+}
+
+// caller is what the container that asks may see.
+type caller struct {
+	view     *topology.View
+	contexts func(*topology.Device) []uverbs.Context
 }
 
 // refusal is a request that Linux might have served.
@@ -43,8 +51,9 @@ func single(command nldev.Command, body nldev.Builder) (reply, error) {
 	return reply{command: command, bodies: []nldev.Builder{body}}, nil
 }
 
-// answer serves one request from view. An error is, or wraps, a unix.Errno.
-func answer(view *topology.View, messageType, flags uint16, body []byte) (reply, error) {
+// answer serves one request. An error is, or wraps, a unix.Errno.
+func (c caller) answer(messageType, flags uint16, body []byte) (reply, error) {
+	view := c.view
 	client, command := nldev.SplitType(messageType)
 	if client != nldev.Client {
 		return reply{}, unix.EINVAL
@@ -67,15 +76,27 @@ func answer(view *topology.View, messageType, flags uint16, body []byte) (reply,
 	}
 
 	dump := flags&unix.NLM_F_DUMP != 0
+	describe := map[nldev.Command]func(*topology.Device) nldev.Builder{
+		nldev.CmdGet:        func(dev *topology.Device) nldev.Builder { return deviceInfo(view, dev) },
+		nldev.CmdSummaryGet: c.summary,
+	}[command]
+	listed, port := slices.IndexFunc(listings, func(l listing) bool { return l.command == command }), attrs.U32(nldev.AttrPortIndex)
 	switch {
-	case command == nldev.CmdGet && dump:
+	case describe != nil && dump:
 		r := reply{command: command, dump: true}
 		for i := range view.Devices {
-			r.bodies = append(r.bodies, deviceInfo(view, &view.Devices[i]))
+			r.bodies = append(r.bodies, describe(&view.Devices[i]))
 		}
 		return r, nil
-	case command == nldev.CmdGet && dev != nil:
-		return single(command, deviceInfo(view, dev))
+	case describe != nil && dev != nil:
+		return single(command, describe(dev))
+	case listed >= 0 && dev != nil && dump:
+		return c.list(listings[listed], dev, port)
+	case command == nldev.CmdStatGet && dump:
+		// No queue pair of the container's is bound to a counter.
+		return reply{command: command, dump: true}, nil
+	case command == nldev.CmdStatGet && dev != nil && dev.Port(port) != nil && !attrs.Has(nldev.AttrStatResource):
+		return counters(view, dev, dev.Port(port))
 	case command == nldev.CmdPortGet && dev != nil && dump:
 		return allPorts(view, dev)
 	case command == nldev.CmdPortGet && dev != nil:

@@ -19,22 +19,27 @@ import (
 	"gvisor.dev/gvisor/pkg/syserr"
 
 	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
 var (
-	// views is set by Install, before any task runs. It is not part of a socket
+	// These are set by Install, before any task runs. They are not part of a socket
 	// since a checkpoint must not hold one host's devices.
-	views = new(topology.Views)
+	views      = new(topology.Views)
+	contextsOf Contexts
 
 	// noDevices is the view of a container that was given none.
 	noDevices = &topology.View{Description: &topology.Description{}}
 )
 
+// Contexts returns the files that a container has open on a device.
+type Contexts func(containerID string, dev *topology.Device) []uverbs.Context
+
 // Install makes NETLINK_RDMA available. It must be called once, before the
 // kernel starts or is restored.
-func Install(containerViews *topology.Views) {
-	views = containerViews
+func Install(containerViews *topology.Views, contexts Contexts) {
+	views, contextsOf = containerViews, contexts
 	netlink.RegisterProvider(unix.NETLINK_RDMA, func(*kernel.Task) (netlink.Protocol, *syserr.Error) {
 		return &protocol{}, nil
 	})
@@ -56,21 +61,21 @@ func (*protocol) Receive(ctx context.Context, s *netlink.Socket, buf []byte) *sy
 
 // ProcessMessage implements netlink.Protocol.ProcessMessage.
 func (*protocol) ProcessMessage(ctx context.Context, _ *netlink.Socket, msg *nlmsg.Message, ms *nlmsg.MessageSet) *syserr.Error {
-	view := noDevices
+	c := caller{view: noDevices}
 	if t := kernel.TaskFromContext(ctx); t != nil {
 		if v := views.Get(t.ContainerID()); v != nil {
-			view = v
+			c = caller{v, func(dev *topology.Device) []uverbs.Context { return contextsOf(t.ContainerID(), dev) }}
 		}
 	}
-	return serve(view, msg, ms)
+	return c.serve(msg, ms)
 }
 
-func serve(view *topology.View, msg *nlmsg.Message, ms *nlmsg.MessageSet) *syserr.Error {
+func (c caller) serve(msg *nlmsg.Message, ms *nlmsg.MessageSet) *syserr.Error {
 	header := msg.Header()
 	if header.Flags&linux.NLM_F_REQUEST == 0 {
 		return nil
 	}
-	r, err := answer(view, header.Type, header.Flags, msg.Buffer()[linux.NetlinkMessageHeaderSize:])
+	r, err := c.answer(header.Type, header.Flags, msg.Buffer()[linux.NetlinkMessageHeaderSize:])
 	if err != nil {
 		if refused, ok := errors.AsType[*refusal](err); ok {
 			ratelog.Warnf("refused netlink request %v", refused)

@@ -12,7 +12,10 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/socket/netlink/nlmsg"
 
 	"github.com/rdmaproxy/rdmaproxy/internal/nldev"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
+	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
+	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
 const deviceIndex = 7
@@ -43,13 +46,19 @@ func infiniBandView(t testing.TB) *topology.View {
 	return view
 }
 
+func callerOf(view *topology.View) caller {
+	return caller{view, func(*topology.Device) []uverbs.Context {
+		return []uverbs.Context{{PID: 7, Resources: []verbs.Resource{{Kind: abi.ObjectQP, QPN: 9, Port: 1}}}}
+	}}
+}
+
 func device(index uint32) nldev.Builder { return nldev.Builder{}.U32(nldev.AttrDevIndex, index) }
 
 func chardev(b nldev.Builder, kind string) nldev.Builder { return b.Text(nldev.AttrChardevType, kind) }
 
 func ask(t *testing.T, view *topology.View, command nldev.Command, flags uint16, body nldev.Builder) nldev.Attrs {
 	t.Helper()
-	r, err := answer(view, command.Type(), flags, body)
+	r, err := callerOf(view).answer(command.Type(), flags, body)
 	require.NoError(t, err)
 	require.Len(t, r.bodies, 1)
 	return nldev.Parse(r.bodies[0])
@@ -81,10 +90,10 @@ func TestAnswers(t *testing.T) {
 }
 
 func TestSiblingSeesNothing(t *testing.T) {
-	r, err := answer(noDevices, nldev.CmdGet.Type(), unix.NLM_F_DUMP, nil)
+	r, err := callerOf(noDevices).answer(nldev.CmdGet.Type(), unix.NLM_F_DUMP, nil)
 	require.NoError(t, err)
 	assert.Empty(t, r.bodies)
-	_, err = answer(noDevices, nldev.CmdGetChardev.Type(), 0, chardev(nil, "rdma_cm"))
+	_, err = callerOf(noDevices).answer(nldev.CmdGetChardev.Type(), 0, chardev(nil, "rdma_cm"))
 	assert.Equal(t, unix.ENOENT, err)
 }
 
@@ -114,7 +123,7 @@ var badRequests = map[string]struct {
 func TestBadRequests(t *testing.T) {
 	view := infiniBandView(t)
 	for name, req := range badRequests {
-		_, err := answer(view, req.messageType, req.flags, req.body)
+		_, err := callerOf(view).answer(req.messageType, req.flags, req.body)
 		assert.ErrorIs(t, err, req.want, name)
 	}
 }
@@ -146,7 +155,7 @@ func FuzzRequest(f *testing.F) {
 			}
 			data = rest
 			replies := nlmsg.NewMessageSet(1, 1)
-			if serve(view, msg, replies) != nil {
+			if callerOf(view).serve(msg, replies) != nil {
 				require.Empty(t, replies.Messages)
 				require.False(t, replies.Multi)
 			}

@@ -52,15 +52,14 @@ type dir struct {
 func (d *dir) Lookup(ctx context.Context, name string) (kernfs.Inode, error) {
 	at := d.place.child(name)
 	n := at.overlay.find(ctx, at.path)
-	lower, err := d.Inode.Lookup(ctx, name)
-	if err == nil {
-		if n != nil && lower.Mode().IsDir() {
+	if n == nil || !n.replaces {
+		lower, err := d.Inode.Lookup(ctx, name)
+		switch {
+		case n == nil, err == nil && !lower.Mode().IsDir():
+			return lower, err
+		case err == nil:
 			return &dir{Inode: lower, place: at}, nil
 		}
-		return lower, nil
-	}
-	if n == nil {
-		return nil, err
 	}
 
 	creds := &auth.Credentials{EffectiveKUID: d.UID(), EffectiveKGID: d.GID()}

@@ -15,6 +15,9 @@ type node struct {
 	// read generates the contents of a file.
 	read func() (string, error)
 
+	// replaces says that it hides gVisor's entry of the same name.
+	replaces bool
+
 	// target is the target of a link.
 	target string
 

@@ -55,6 +55,9 @@ type overlay struct {
 	// root is the latest tree, and expiry when it is too old. Guarded by mu.
 	root   *node
 	expiry time.Time
+
+	// cpus is the part of it that is large, and stays. Guarded by mu.
+	cpus *node
 }
 
 // Overlay returns a sysfs root with the entries of root, and those that the view
@@ -76,19 +79,33 @@ func (o *overlay) find(ctx context.Context, path string) *node {
 		return nil
 	}
 	if time.Now().After(o.expiry) {
-		o.root = buildTree(view, interfaces(ctx))
+		o.root = buildTree(o.localityLocked(ctx, view), view, stackOf(ctx))
 		o.expiry = time.Now().Add(treeLifetime)
 	}
 	return o.root.find(path)
 }
 
-func interfaces(ctx context.Context) map[int32]inet.Interface {
+func (o *overlay) localityLocked(ctx context.Context, view *topology.View) *node {
+	root, k := new(node), kernel.KernelFromContext(ctx)
+	if k == nil {
+		return root
+	}
+	if layout := view.Layout(int(k.ApplicationCores())); layout != nil {
+		if o.cpus == nil {
+			o.cpus = buildCPUs(layout)
+		}
+		addLocality(root, view, layout, o.cpus)
+	}
+	return root
+}
+
+func stackOf(ctx context.Context) inet.Stack {
 	k := kernel.KernelFromContext(ctx)
 	if k == nil {
 		return nil
 	}
-	if ns := k.RootNetworkNamespace(); ns != nil && ns.Stack() != nil {
-		return ns.Stack().Interfaces()
+	if ns := k.RootNetworkNamespace(); ns != nil {
+		return ns.Stack()
 	}
 	return nil
 }

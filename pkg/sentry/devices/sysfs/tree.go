@@ -14,11 +14,10 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
 )
 
-// buildTree returns what view adds to /sys, laid out as on the host: libraries
+// buildTree adds to root, and returns it, what view adds to /sys, laid out as on the host: libraries
 // resolve the links under /sys/class and then walk up from where they lead.
-// ifaces are the interfaces of the sandbox's network stack.
-func buildTree(view *topology.View, ifaces map[int32]inet.Interface) *node {
-	root := &node{}
+// stack is the sandbox's network stack, and may be nil.
+func buildTree(root *node, view *topology.View, stack inet.Stack) *node {
 	root.add("class/infiniband", &node{})
 	// perftest exits if pcilib finds no bus, even when the device is on none.
 	root.add("bus/pci/devices", &node{})
@@ -34,8 +33,18 @@ func buildTree(view *topology.View, ifaces map[int32]inet.Interface) *node {
 	if cm := view.CM; cm != nil {
 		addCharDev(root, addClassDevice(root, "misc", cm.Name, ""), cm)
 	}
-	for index, iface := range ifaces {
-		addInterface(root, view, index, iface)
+	if stack != nil {
+		for index, iface := range stack.Interfaces() {
+			addStatistics(root, addInterface(root, view, index, iface), stack, iface.Name)
+		}
+	}
+	for name, contents := range view.Files {
+		root.add(name, text(contents))
+	}
+	for _, dir := range view.Live {
+		for _, name := range dir.Files {
+			root.add(dir.Path+"/"+name, &node{read: func() (string, error) { return view.ReadLive(dir.Path, name) }})
+		}
 	}
 	for _, iface := range view.Interfaces {
 		addLowerLinks(root, iface)
@@ -119,14 +128,9 @@ func addDevice(root *node, view *topology.View, dev *topology.Device) {
 	}
 }
 
-func addInterface(root *node, view *topology.View, index int32, iface inet.Interface) {
-	var host topology.Interface
-	for _, candidate := range view.Interfaces {
-		if candidate.Name == iface.Name {
-			host = candidate
-		}
-	}
-	dir := addClassDevice(root, "net", iface.Name, host.Parent)
+func addInterface(root *node, view *topology.View, index int32, iface inet.Interface) (dir string) {
+	host := cmp.Or(view.Interface(iface.Name), new(topology.Interface))
+	dir = addClassDevice(root, "net", iface.Name, host.Parent)
 	operstate, carrier := "down", 0
 	if iface.Flags&linux.IFF_RUNNING != 0 {
 		operstate, carrier = "up", 1
@@ -146,6 +150,23 @@ func addInterface(root *node, view *topology.View, index int32, iface inet.Inter
 	}
 	for name, value := range host.Attrs {
 		root.add(dir+"/"+name, text(value))
+	}
+	return dir
+}
+
+// statistics names the columns of /proc/net/dev that sysfs has too.
+var statistics = map[string]int{
+	"rx_bytes": 0, "rx_packets": 1, "rx_errors": 2, "rx_dropped": 3, "tx_bytes": 8, "tx_packets": 9, "tx_errors": 10, "tx_dropped": 11,
+}
+
+// addStatistics adds the stack's own counts. Those of an RDMA interface give way to the host's.
+func addStatistics(root *node, dir string, stack inet.Stack, iface string) {
+	for name, column := range statistics {
+		root.add(dir+"/statistics/"+name, &node{read: func() (string, error) {
+			var counts inet.StatDev
+			err := stack.Statistics(&counts, iface)
+			return fmt.Sprintln(counts[column]), err
+		}})
 	}
 }
 

@@ -32,6 +32,8 @@ type deviceFD struct {
 	origin
 	host   Host
 	opener *auth.Credentials
+	// pid is the opener's, in its own namespace.
+	pid int32
 
 	// mapMu is held for reading while a mapping is made, and guards revoked.
 	mapMu    sync.RWMutex

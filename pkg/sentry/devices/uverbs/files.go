@@ -2,10 +2,12 @@ package uverbs
 
 import (
 	"errors"
+	"slices"
 	"sync/atomic"
 
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
@@ -54,6 +56,9 @@ func (fs *Files) Open(ctx context.Context, owner Owner, host Host, mnt *vfs.Moun
 		return nil, err
 	}
 	fd := &deviceFD{origin: origin{owner, fs, file}, host: host, opener: auth.CredentialsFromContext(ctx)}
+	if t := kernel.TaskFromContext(ctx); t != nil {
+		fd.pid = int32(t.ThreadGroup().ID())
+	}
 	if err := fd.vfsfd.Init(fd, opts.Flags, fd.opener, mnt, dentry, hostfile.Options()); err != nil {
 		file.Close()
 		return nil, err
@@ -69,4 +74,21 @@ func (fs *Files) Count() map[Owner]int {
 		counts[fd.Owner]++
 	}
 	return counts
+}
+
+// Context is an open device file, and what it holds.
+type Context struct {
+	PID       int32
+	Resources []verbs.Resource
+}
+
+// Contexts returns an owner's open files, by the process that opened them.
+func (fs *Files) Contexts(owner Owner) (list []Context) {
+	for _, fd := range fs.devices.All() {
+		if fd.Owner == owner {
+			list = append(list, Context{fd.pid, fd.file.Resources()})
+		}
+	}
+	slices.SortFunc(list, func(a, b Context) int { return int(a.PID - b.PID) })
+	return list
 }

@@ -45,13 +45,13 @@ type boot struct {
 
 // plan returns the boots that together run every test.
 func plan(thorough bool) []boot {
-	everyCard := []card.Kind{card.ConnectXRoCE, card.ConnectXRoCE, card.ConnectXInfiniBand, card.EFA, card.EFA}
-	withoutCards := testSet{everyTest: everyTest, "cards": "", "gpu": ""}
+	everyCard := []card.Kind{card.ConnectXRoCE, card.ConnectXRoCE, card.ConnectXInfiniBand, card.EFA, card.EFA, card.ConnectXEverything}
+	withoutCards := testSet{everyTest: everyTest, "cards": "", "gpu": "", "moving": ""}
 	onCards := testSet{
-		"cards": everyTest, "gpu": everyTest, "memory": "TestModel TestACpusetBoundsRoom", "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
+		"cards": everyTest, "gpu": everyTest, "moving": everyTest, "memory": "TestModel TestACpusetBoundsRoom", "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
 		"rdma": "TestVerbsOnLinux TestVerbs TestTransfers TestOverreachIsRefused TestEverythingIsReleased",
 		"runtime": "TestRevokeAtAnyMoment TestCheckpointRevokes TestRevokeLooksLikeRemoval TestRevokeWaitsForNoStalledVerb TestACardComesBackAfterAReload " +
-			"TestRulesConfineTenants TestPerftestUnderStrictRules TestBadRulesStopCreate",
+			"TestRulesConfineTenants TestPerftestUnderRules TestBadRulesStopCreate",
 	}
 	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc", "gpu": "TestTrialsEndAsUnderRunc"}
 	if thorough {

@@ -68,6 +68,11 @@ func (c *Card) queryCapabilities(in, out layout.View) status {
 	if c.roce {
 		add(roceCapabilities)
 	}
+	if fromProgram := in.Is("uid"); c.OffersEverything && fromProgram {
+		for _, claim := range everything[in.Get("op_mod")>>1] {
+			claim.set(out.Bytes("capability"))
+		}
+	}
 	return statusOK
 }
 

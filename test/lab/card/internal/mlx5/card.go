@@ -37,6 +37,9 @@ type Network struct {
 // Card is one ConnectX.
 type Card struct {
 	*pci.Function
+	// OffersEverything has it claim more than it can do, as a card that is newer than the proxy would seem to.
+	OffersEverything bool
+
 	network  *Network
 	lock     sync.Locker
 	headers  *layout.Headers
@@ -61,16 +64,18 @@ type state struct {
 	memic        [memicSize]byte
 	counters     counters
 
-	gids     map[uint32]gid
-	uars     map[uint32]bool
-	contexts map[uint32]bool
-	eqs      map[uint32]*eventQueue
-	cqs      map[uint32]*completionQueue
-	qps      map[uint32]*queuePair
-	srqs     map[uint32]*sharedQueue
-	keys     map[uint32]*memoryKey
-	umems    map[uint32]*umem
-	waiting  map[*queuePair]bool
+	gids map[uint32]gid
+	// gidEntries holds them as the driver gave them.
+	gidEntries map[uint32][]byte
+	uars       map[uint32]bool
+	contexts   map[uint32]bool
+	eqs        map[uint32]*eventQueue
+	cqs        map[uint32]*completionQueue
+	qps        map[uint32]*queuePair
+	srqs       map[uint32]*sharedQueue
+	keys       map[uint32]*memoryKey
+	umems      map[uint32]*umem
+	waiting    map[*queuePair]bool
 	// gsi is queue pair 1, which carries the connection manager's datagrams.
 	gsi *queuePair
 }
@@ -95,7 +100,7 @@ func (c *Card) Reset() {
 	c.state = state{
 		// No two cards start with the same numbers, so traffic to the wrong one fails.
 		lastID: uint32(c.lid) << 14, mtu: 1522,
-		gids: map[uint32]gid{}, uars: map[uint32]bool{}, contexts: map[uint32]bool{},
+		gids: map[uint32]gid{}, gidEntries: map[uint32][]byte{}, uars: map[uint32]bool{}, contexts: map[uint32]bool{},
 		eqs: map[uint32]*eventQueue{}, cqs: map[uint32]*completionQueue{}, qps: map[uint32]*queuePair{},
 		srqs: map[uint32]*sharedQueue{}, keys: map[uint32]*memoryKey{}, umems: map[uint32]*umem{}, waiting: map[*queuePair]bool{},
 	}

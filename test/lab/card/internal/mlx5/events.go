@@ -26,11 +26,16 @@ const (
 type ring struct {
 	*pci.Buffer
 	logDepth, stride, produced uint64
+	// collapsed has each entry take the first place.
+	collapsed bool
 }
 
 func (r *ring) push(entry []byte) {
 	entry[entrySize-1] |= byte(r.produced >> r.logDepth & 1)
 	end := (r.produced%(1<<r.logDepth) + 1) * r.stride
+	if r.collapsed {
+		end = r.stride
+	}
 	pci.Publish(r.At(end-entrySize, entrySize, true), entry, entrySize-4)
 	r.produced++
 }
@@ -83,6 +88,8 @@ type completionQueue struct {
 	record               record
 	id, eq               uint32
 	armed, solicitedOnly bool
+	// overruns says that it does not wait for its reader.
+	overruns bool
 	// notified is the count of entries at the last event.
 	notified uint64
 }
@@ -96,8 +103,9 @@ func (c *Card) createCQ(in, out layout.View) status {
 	// The header leaves the number of the record's umem unnamed.
 	const recordUmemAt = 4
 	ctx := in.Sub("cq_context")
-	cq := &completionQueue{id: c.newID(out), eq: ctx.ID("c_eqn_or_apu_element")}
+	cq := &completionQueue{id: c.newID(out), eq: ctx.ID("c_eqn_or_apu_element"), overruns: ctx.Is("oi")}
 	c.placeCQ(cq, in)
+	cq.collapsed = ctx.Is("cc")
 	cq.record = c.holdRecord(ctx, be.Uint32(ctx.Raw[recordUmemAt:]))
 	c.cqs[cq.id] = cq
 	return statusOK
@@ -138,7 +146,7 @@ type completion struct {
 
 func (c *Card) complete(id uint32, done completion) {
 	cq := c.cqs[id]
-	if cq == nil || (uint32(cq.produced)-cq.record.word(0))&idMask >= 1<<cq.logDepth {
+	if cq == nil || !cq.overruns && (uint32(cq.produced)-cq.record.word(0))&idMask >= 1<<cq.logDepth {
 		return
 	}
 	var entry [entrySize]byte

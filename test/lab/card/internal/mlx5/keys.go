@@ -15,7 +15,7 @@ const (
 )
 
 // How a key finds its memory.
-const modePhysical, modePages, modeKeys, modeMemic = 0, 1, 2, 5
+const modePhysical, modePages, modeKeys, modeEqualKeys, modeMemic = 0, 1, 2, 3, 5
 
 // right is a set of the access bits in the third byte of a key's context.
 type right byte
@@ -183,15 +183,23 @@ func (c *Card) resolve(to pci.Pieces, pd, key uint32, addr, length uint64, need 
 		return k.pages.Gather(to, offset, length, need&anyWrite != 0), true
 	case modeMemic:
 		return append(to, c.memic[(k.start+offset)%memicSize:][:length]), true
-	case modeKeys:
+	case modeKeys, modeEqualKeys:
 		return c.resolveIndirect(to, k, offset, length)
 	}
 	return nil, false
 }
 
 func (c *Card) resolveIndirect(to pci.Pieces, k *memoryKey, offset, length uint64) (_ pci.Pieces, ok bool) {
+	// Equal ranges are aligned, as pages are.
+	each := uint64(1) << k.ctx.Get("log_page_size")
+	if k.mode == modeEqualKeys {
+		offset += k.start % each
+	}
 	for table := k.table; len(table) >= segmentSize && length > 0; table = table[segmentSize:] {
 		size := uint64(be.Uint32(table))
+		if k.mode == modeEqualKeys {
+			size = each
+		}
 		if offset >= size {
 			offset -= size
 			continue

@@ -2,6 +2,7 @@ package mlx5
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/rdmaproxy/rdmaproxy/test/lab/card/internal/layout"
 )
@@ -39,6 +40,12 @@ func (c *Card) setRoCEAddress(in, _ layout.View) status {
 	if c.gids[index] = gid(in.Bytes("roce_address.source_l3_address")); c.gids[index] == (gid{}) {
 		delete(c.gids, index)
 	}
+	c.gidEntries[index] = slices.Clone(in.Bytes("roce_address"))
+	return statusOK
+}
+
+func (c *Card) queryRoCEAddress(in, out layout.View) status {
+	copy(out.Bytes("roce_address"), c.gidEntries[in.ID("roce_address_index")])
 	return statusOK
 }
 

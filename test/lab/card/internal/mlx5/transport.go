@@ -60,11 +60,15 @@ type addressVector struct {
 
 const addressVectorSize = 48
 
-func parseAddressVector(b []byte) addressVector {
-	routing := be.Uint32(b[28:])
-	return addressVector{
-		qp: be.Uint32(b[8:]) & idMask, lid: be.Uint16(b[14:]), gid: gid(b[32:]), sourceIndex: routing >> 20 & 0xff, global: routing>>30&1 != 0,
+// parseAddressVector also returns what follows it. A compact one has only a LID.
+func parseAddressVector(b []byte) (addressVector, []byte) {
+	av := addressVector{qp: be.Uint32(b[8:]) & idMask, lid: be.Uint16(b[14:])}
+	if extended := b[8]&0x80 != 0; !extended {
+		return av, b[segmentSize:]
 	}
+	routing := be.Uint32(b[28:])
+	av.gid, av.sourceIndex, av.global = gid(b[32:]), routing>>20&0xff, routing>>30&1 != 0
+	return av, b[addressVectorSize:]
 }
 
 func (c *Card) find(av addressVector) *queuePair {
@@ -163,7 +167,7 @@ func (c *Card) perform(qp *queuePair, w request) (length uint32, result syndrome
 	case qp.service == serviceUD || qp.service == serviceGSI:
 		return c.sendDatagram(qp, w)
 	case qp.service == serviceDCI:
-		rest, to = rest[addressVectorSize:], parseAddressVector(rest)
+		to, rest = parseAddressVector(rest)
 	}
 	peer := c.find(to)
 	switch {
@@ -241,8 +245,8 @@ func atomically(opcode byte, word, operands []byte) []byte {
 
 // sendDatagram succeeds also when nobody receives it.
 func (c *Card) sendDatagram(qp *queuePair, w request) (uint32, syndrome) {
-	av := parseAddressVector(w[segmentSize:])
-	data, ok := c.segments(qp.pd, w[segmentSize+addressVectorSize:], localRead)
+	av, rest := parseAddressVector(w[segmentSize:])
+	data, ok := c.segments(qp.pd, rest, localRead)
 	if !ok {
 		return 0, failedLocalAccess
 	}

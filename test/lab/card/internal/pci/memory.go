@@ -34,6 +34,8 @@ type Memory struct {
 	witness Witness
 	files   map[uint64][]byte // by inode
 	windows []window          // by address
+	// firstNode is the inode of the RAM that QEMU maps first. Another file of its size comes after it.
+	firstNode uint64
 	// held counts the live buffers in each page, by bus address.
 	held map[uint64]int
 }
@@ -73,8 +75,12 @@ func (m *Memory) addWindow(addr, size uint64, file *os.File, offset uint64, writ
 		m.Violation("cannot map the guest's RAM: %v", err)
 		return
 	}
+	w := window{addr, offset, m.files[stat.Ino][offset:][:size], stat.Size, writable}
+	if m.firstNode = cmp.Or(m.firstNode, stat.Ino); stat.Ino != m.firstNode {
+		w.offset += uint64(len(m.files[m.firstNode]))
+	}
 	i, _ := m.search(addr)
-	m.windows = slices.Insert(m.windows, i, window{addr, offset, m.files[stat.Ino][offset:][:size], stat.Size, writable})
+	m.windows = slices.Insert(m.windows, i, w)
 }
 
 func (m *Memory) removeWindows(addr, size uint64) {
