@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/seccomp"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	"github.com/rdmaproxy/rdmaproxy/runsc/config"
 )
 
@@ -43,10 +44,10 @@ func TestWhatTheProxyAddsToTheFilter(t *testing.T) {
 		Add(unix.SYS_FCNTL, seccomp.PerArg{seccomp.NonNegativeFD{}, seccomp.EqualTo(unix.F_OFD_GETLK)}).
 		Add(unix.SYS_OPENAT, open(unix.O_RDONLY)).
 		Add(unix.SYS_OPENAT, open(unix.O_RDWR))
-	assert.Equal(t, want.String(), filters(config.Config{}).String())
+	assert.Equal(t, want.String(), filters(config.Config{DEVX: driver.DEVXOff}).String())
 
 	want.Add(unix.SYS_OPENAT, open(unix.O_RDWR|unix.O_NONBLOCK))
-	assert.Equal(t, want.String(), filters(config.Config{CM: true}).String())
+	assert.Equal(t, want.String(), filters(config.Config{CM: true, DEVX: driver.DEVXOff}).String())
 
 	want.Add(unix.SYS_EVENTFD2, seccomp.PerArg{anything, seccomp.EqualTo(unix.EFD_NONBLOCK)}).
 		Add(unix.SYS_EVENTFD2, seccomp.PerArg{anything, seccomp.EqualTo(unix.EFD_NONBLOCK | unix.EFD_SEMAPHORE)})

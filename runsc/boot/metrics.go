@@ -24,11 +24,14 @@ const (
 // metrics exports a sandbox's figures through gVisor's metric server, which adds
 // the labels of the sandbox and its pod.
 type metrics struct {
+	// registrations is nil until register.
 	registrations *metric.DistributionMetric
 }
 
 func (m *metrics) observeRegistration(took time.Duration) {
-	m.registrations.AddSample(took.Nanoseconds())
+	if m.registrations != nil {
+		m.registrations.AddSample(took.Nanoseconds())
+	}
 }
 
 // register must run before gVisor initialises its metrics.

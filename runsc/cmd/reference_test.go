@@ -37,7 +37,7 @@ func captures(pattern, text string) (found []string) {
 
 func TestReferenceListsFlagsAndAnnotations(t *testing.T) {
 	page := fileText(t, referencePage)
-	flags := captures(`^\+\s*flagSet\.\w+\("([\w-]+)"`, fileText(t, "../patches/02-flags.patch"))
+	flags := captures(`^\+\s*flagSet\.\w+\((?:new\S+ )?"([\w-]+)"`, fileText(t, "../patches/02-flags.patch"))
 	require.NotEmpty(t, flags)
 	assert.ElementsMatch(t, flags, captures("^\\| `--([\\w-]+)`", page))
 	assert.Contains(t, page, "| `"+config.PinLimitAnnotation+"` |")

@@ -81,7 +81,7 @@ func TestTheHostsNodesAreShown(t *testing.T) {
 	sandbox := rig.Start(t, config)
 	config.Runtime = rig.Runc
 	runc := rig.Start(t, config)
-	const script = "lstopo-no-graphics --no-io; numactl --hardware | grep -v free; numactl --show; cat /sys/class/infiniband/mlx5_[01]/device/{numa_node,local_cpulist}"
+	const script = "lstopo-no-graphics --no-io --filter misc:none; numactl --hardware | grep -v free; numactl --show; cat /sys/class/infiniband/mlx5_[01]/device/{numa_node,local_cpulist}"
 	assert.Equal(t, runc.Run(t, "bash", "-ec", script), sandbox.Run(t, "bash", "-ec", script))
 
 	t.Run("a bound process runs on its node", func(t *testing.T) {

@@ -37,8 +37,9 @@ type File struct {
 	moving             sync.RWMutex
 	windows, qpWindows atomic.Int64
 
-	// ownDomain holds the proxy's own address handles. It is nil until there is one.
+	// ownDomain holds the proxy's own address handles, which are the keys of ownPaths. It is nil until there is one.
 	ownDomain atomic.Pointer[uint64]
+	ownPaths  sync.Map
 
 	mu sync.Mutex
 	// +checklocks:mu

@@ -83,6 +83,7 @@ func (f *File) advance(to uint32) {
 		case stopped:
 			f.gate.Close()
 			f.destroyAll()
+			f.destroyAllOwn()
 			close(f.emptied)
 		case emptied:
 			f.closeHost()

@@ -7,8 +7,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
-// The proxy's own objects have no record, so the sandbox can neither change nor destroy them. Those
-// that are left go with the host's file.
+// The proxy's own objects have no record, so the sandbox can neither change nor destroy them.
 
 // HoldPath implements driver.Call.
 func (r *request) HoldPath(path abi.Path, responseSize int) ([]byte, error) {
@@ -26,10 +25,29 @@ func (r *request) HoldPath(path abi.Path, responseSize int) ([]byte, error) {
 		own.put(abi.ParamPD, *f.ownDomain.Load())
 		abi.PutAHPath(own.sentBytes(abi.ParamPath), path)
 	})
-	if err == nil {
-		r.hold(holding{slot: driver.PathSlot, release: func() { f.destroyOwn(abi.CommandDestroyAH, handle) }})
+	if err != nil {
+		return nil, err
 	}
-	return response, err
+	f.ownPaths.Store(handle, nil)
+	r.hold(holding{slot: driver.PathSlot, release: func() {
+		// Behind a closed gate, destroyAllOwn sees to it.
+		if f.gate.Enter() {
+			defer f.gate.Leave()
+			f.ownPaths.Delete(handle)
+			f.destroyOwn(abi.CommandDestroyAH, handle)
+		}
+	}})
+	return response, nil
+}
+
+// destroyAllOwn needs a closed gate.
+func (f *File) destroyAllOwn() {
+	for handle := range f.ownPaths.Range {
+		f.destroyOwn(abi.CommandDestroyAH, handle.(uint64))
+	}
+	if domain := f.ownDomain.Load(); domain != nil {
+		f.destroyOwn(abi.CommandDeallocPD, *domain)
+	}
 }
 
 func (r *request) createOwn(command uint64, responseSize int, fill func(*request)) (handle uint64, response []byte, err error) {
@@ -45,10 +63,6 @@ func (r *request) createOwn(command uint64, responseSize int, fill func(*request
 }
 
 func (f *File) destroyOwn(command, handle uint64) {
-	if !f.gate.Enter() {
-		return
-	}
-	defer f.gate.Leave()
 	own := f.internalCommand(command)
 	defer own.free()
 	own.put(abi.ParamSubject, handle)

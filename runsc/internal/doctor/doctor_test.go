@@ -25,6 +25,8 @@ type simulated struct {
 	tried []Path
 }
 
+const daemonJSON = "etc/docker/daemon.json"
+
 func simulate(t *testing.T) *simulated {
 	s := &simulated{t: t}
 	s.Root = t.TempDir()
@@ -43,6 +45,8 @@ func simulate(t *testing.T) *simulated {
 	for _, binary := range gvisorbinaries.All {
 		s.write("gvisor-bin/"+binary.Name, "")
 	}
+	s.write("bin/runsc", "")
+	s.write(daemonJSON, `{"runtimes": {"runsc-rdma": {"path": "/bin/runsc", "runtimeArgs": ["--rdmaproxy"]}}}`)
 	s.write("proc/sys/kernel/osrelease", "6.12.0")
 	s.write("proc/self/status", "CapEff:\t000001ffffffffff")
 	s.write("proc/self/limits", "Max locked memory         8388608              8388608              bytes")
@@ -142,7 +146,10 @@ func TestBrokenHosts(t *testing.T) {
 		"old kernel":       {func(s *simulated) { s.write("proc/sys/kernel/osrelease", "5.4.0-1") }, "", "kernel", Warn, "linux-image"},
 		"few mappings":     {func(s *simulated) { s.write("proc/sys/vm/max_map_count", "65530") }, "", "mappings", Warn, "max_map_count"},
 		"no memory cgroup": {func(s *simulated) { s.write("sys/fs/cgroup/cgroup.controllers", "cpu") }, "", "cgroups", Warn, "cgroup2"},
-		"default defrag":   {func(s *simulated) { s.write("sys/kernel/mm/transparent_hugepage/defrag", "[madvise]") }, "", "hugepages", Warn, "echo defer"},
+		"default defrag":   {func(s *simulated) { s.write("sys/kernel/mm/transparent_hugepage/defrag", "[madvise]") }, "", "hugepages", Warn, "configure --huge-pages"},
+		"no runtime":       {func(s *simulated) { s.remove(daemonJSON) }, "", "engine", Warn, "configure --runtime="},
+		"flag gone":        {func(s *simulated) { s.write(daemonJSON, `{"runtimes": {"runsc-rdma": {"path": "/bin/runsc"}}}`) }, "", "engine", Fail, "--runtime=docker --name=runsc-rdma"},
+		"runsc gone":       {func(s *simulated) { s.remove("bin/runsc") }, "", "engine", Fail, "--runtime=docker"},
 		"closed GPU driver": {func(s *simulated) {
 			s.write("proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.86.15  Thu Jan 23")
 		}, "", "dma-buf", Warn, "nvidia-open"},

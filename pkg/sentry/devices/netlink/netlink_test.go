@@ -115,7 +115,8 @@ var badRequests = map[string]struct {
 	"umad":                 {nldev.CmdGetChardev.Type(), 0, chardev(device(deviceIndex), "umad"), unix.ENOENT},
 	"dump of settings":     {nldev.CmdSysGet.Type(), unix.NLM_F_DUMP, nil, unix.EINVAL},
 	"delete":               {nldev.Command(4).Type(), 0, device(deviceIndex), unix.EPERM},
-	"resources":            {nldev.Command(10).Type(), unix.NLM_F_DUMP, device(deviceIndex), unix.EOPNOTSUPP},
+	"another's objects":    {nldev.CmdQPsGet.Type(), unix.NLM_F_DUMP, device(0), unix.EINVAL},
+	"another's counters":   {nldev.CmdStatGet.Type(), 0, device(0).U32(nldev.AttrPortIndex, 1), unix.EINVAL},
 	"unknown command":      {nldev.Command(999).Type(), 0, nil, unix.EINVAL},
 	"path resolver":        {4 << 10, 0, nil, unix.EINVAL},
 }
@@ -161,7 +162,10 @@ func FuzzRequest(f *testing.F) {
 			}
 			for _, reply := range replies.Messages {
 				_, command := nldev.SplitType(msg.Header().Type)
-				require.Contains(t, []nldev.Command{nldev.CmdGet, nldev.CmdPortGet, nldev.CmdSysGet, nldev.CmdGetChardev}, command)
+				require.Contains(t, []nldev.Command{
+					nldev.CmdGet, nldev.CmdPortGet, nldev.CmdSysGet, nldev.CmdGetChardev, nldev.CmdStatGet, nldev.CmdSummaryGet,
+					nldev.CmdQPsGet, nldev.CmdCQsGet, nldev.CmdMRsGet, nldev.CmdPDsGet, nldev.CmdContextsGet, nldev.CmdSRQsGet,
+				}, command)
 				attrs := nldev.Parse(reply.Finalize()[unix.NLMSG_HDRLEN:])
 				require.NotEmpty(t, attrs)
 				if attrs.Has(nldev.AttrDevIndex) {

@@ -14,7 +14,7 @@ func TestEachFieldIsSavedOrKnownToBeDropped(t *testing.T) {
 	device, event, m, id, b := new(deviceFD), new(eventFD), new(mapping), new(identity), new(blank)
 	assert.Empty(t, dropped(id, id.saved()))
 	assert.Equal(t, []string{"file"}, dropped(b, b.saved()))
-	assert.Equal(t, []string{"host", "mapMu", "revoked", "mappings", "revocation"}, dropped(device, device.saved()))
+	assert.Equal(t, []string{"host", "pid", "mapMu", "revoked", "mappings", "revocation"}, dropped(device, device.saved()))
 	assert.Equal(t, []string{"origin", "hostFD", "closed", "mu", "users"}, dropped(event, event.saved()))
 	assert.Equal(t, []string{"fd", "permit", "backingFD", "backing", "prot", "spacesMu", "spaces", "mu", "spent", "memory", "lent", "overdue"}, dropped(m, m.saved()))
 }

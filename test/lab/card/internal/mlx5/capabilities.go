@@ -68,7 +68,8 @@ func (c *Card) queryCapabilities(in, out layout.View) status {
 	if c.roce {
 		add(roceCapabilities)
 	}
-	if fromProgram := in.Is("uid"); c.OffersEverything && fromProgram {
+	// Linux's layout has no name for this command's uid.
+	if fromProgram := in.Raw[2]|in.Raw[3] != 0; c.OffersEverything && fromProgram {
 		for _, claim := range everything[in.Get("op_mod")>>1] {
 			claim.set(out.Bytes("capability"))
 		}

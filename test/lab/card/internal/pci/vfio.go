@@ -87,6 +87,11 @@ func (f *Function) Serve(conn *net.UnixConn, model Model, lock sync.Locker) erro
 		f.setVectors(0, 0, nil)
 		f.unmapFiles()
 	}()
+	answer := func(message []byte, files []*os.File) ([]byte, unix.Errno) {
+		lock.Lock()
+		defer lock.Unlock()
+		return f.answer(model, le.Uint16(message[2:]), message[headerSize:], files)
+	}
 	s := &stream{conn: conn, oob: make([]byte, unix.CmsgSpace(4*Vectors))}
 	reader := bufio.NewReaderSize(s, 64<<10)
 	for {
@@ -101,9 +106,7 @@ func (f *Function) Serve(conn *net.UnixConn, model Model, lock sync.Locker) erro
 			return err
 		}
 		files := s.filesUpTo(s.received - uint64(reader.Buffered()-len(message)))
-		lock.Lock()
-		body, errno := f.answer(model, le.Uint16(message[2:]), message[headerSize:], files)
-		lock.Unlock()
+		body, errno := answer(message, files)
 		if le.Uint32(message[8:])&flagPosted == 0 {
 			flags := uint32(flagReply)
 			if errno != 0 {
