@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [image, lab, nccl, k8s, released]
+  build-tags: [image, lab, nccl, k8s, released, native]
 
 linters:
   default: standard

@@ -36,10 +36,11 @@ test-hardware: build ## Run the end-to-end tests on this host's card: DEVICE=mlx
 	$(if $(DEVICE),,$(error Name a device that ibv_devices lists: make test-hardware DEVICE=mlx5_0))
 	$(LAB) hardware -device $(DEVICE) $(if $(IN_LAB),-in-lab) -run '$(RUN)' ./test/rdma $(if $(GID),-args -gid $(GID))
 
+# A card without a line rate is as fast as the host has time for, which swings widely.
 demo: CARD = mlx5
 demo: build-core ## Run ib_write_bw under runc and under gVisor, and write into a GPU, all emulated
 	go build -trimpath -o _build/demo ./test/demo
-	$(LAB) exec $(LAB_FLAGS) -gpu -clients test/demo -copy _build/demo -- /opt/lab/demo
+	$(LAB) exec $(LAB_FLAGS) -gpu -line-rate 100 -clients test/demo -copy _build/demo -- /opt/lab/demo
 
 shell: build-core ## Open a shell in a sandbox that has a device, in the lab
 	$(LAB) shell $(LAB_FLAGS) -- runsc --rdmaproxy do bash

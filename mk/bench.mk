@@ -8,7 +8,7 @@ BENCH_OUT ?= _build/bench
 # Where the program itself goes.
 BENCH_DIR ?= bin
 
-.PHONY: build-bench bench bench-profile
+.PHONY: build-bench bench bench-profile bench-native
 
 build: build-bench
 
@@ -22,3 +22,6 @@ bench-profile: build-core build-bench ## Profile the Sentry in the lab during on
 	@mkdir -p $(BENCH_OUT)
 	$(LAB) exec $(LAB_FLAGS) -- rdmaproxy-bench profile --out $(BENCH_OUT)/sentry.pprof $(MEASURE)
 	go tool pprof -top -cum -nodecount=40 bin/gvisor-bin/gvisor_sentry $(BENCH_OUT)/sentry.pprof
+
+bench-native: ## Time each verb in a real sandbox on this machine, against a simulated driver; it needs root and strace
+	go test -trimpath -tags native -run '^$$' -bench . -benchtime 1x -count 5 ./test/native

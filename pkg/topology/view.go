@@ -167,10 +167,10 @@ func readAll(fd int) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if n == 0 {
+		// sysfs fills the buffer if it can.
+		if data = append(data, buf[:n]...); n < len(buf) {
 			break
 		}
-		data = append(data, buf[:n]...)
 	}
 	return string(data), nil
 }

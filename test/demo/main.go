@@ -39,11 +39,11 @@ func main() {
 		}
 	}
 
-	median := func(runtime rig.Runtime) float64 { return slices.Sorted(slices.Values(results[runtime]))[rounds/2] }
-	fmt.Printf("\nib_write_bw, 64 KiB messages, median of %d runs, on %s\n", rounds, setting())
-	fmt.Printf("  between two runc containers  %8.1f MiB/s\n", median(rig.Runc))
-	fmt.Printf("  between two gVisor sandboxes %8.1f MiB/s\n", median(rig.Runsc))
-	fmt.Println("Single runs in the lab swing by 20%. \"make bench\" measures with confidence intervals.")
+	fmt.Printf("\nib_write_bw, 64 KiB messages, on %s\n", setting())
+	for i, between := range []string{"two runc containers ", "two gVisor sandboxes"} {
+		figures := slices.Sorted(slices.Values(results[runtimes[i]]))
+		fmt.Printf("  between %s %8.1f MiB/s, the median of %d runs from %.1f to %.1f\n", between, figures[rounds/2], rounds, figures[0], figures[rounds-1])
+	}
 
 	if rig.HasGPU() && !rig.SoftRoCE() {
 		fmt.Println("\nGPUDirect from a sandbox, with a stand-in driver and no GPU")
@@ -54,7 +54,7 @@ func main() {
 func setting() string {
 	driver := rig.Driver(rig.Device())
 	if rig.InLab() && !rig.SoftRoCE() {
-		return "the real " + driver + " driver and an emulated card, which sets the speed"
+		return "the real " + driver + " driver and an emulated card.\nThe card's line rate bounds both figures, as a real card's does"
 	}
 	return "the " + driver + " driver"
 }
@@ -64,7 +64,7 @@ func bandwidth(t *session, server, client *rig.Container) float64 {
 	var output string
 	for range 5 {
 		port := rig.Port()
-		argv := []string{"ib_write_bw", "-d", rig.Device(), "-x", rig.GID(), "-p", port, "-F", "-s", "65536", "-n", "2000"}
+		argv := []string{"ib_write_bw", "-d", rig.Device(), "-x", rig.GID(), "-p", port, "-F", "-s", "65536", "-n", "4000"}
 		if rig.Driver(rig.Device()) == "efa" {
 			argv = append(argv, "-c", "SRD")
 		}

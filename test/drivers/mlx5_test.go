@@ -282,7 +282,8 @@ func (d *mlx5) devxMethod(c *call) {
 			c.holdFile(int32(c.attrs[ns+6].Data), "dma-buf")
 			c.object.private = deviceBytes(c.u64(ns + 2))
 		} else {
-			c.ringGet(c.u64(ns+1), c.u64(ns+2), c.u32(ns+3)&writeAccess != 0)
+			// A card writes completions into a umem whatever its access flags are.
+			c.ringGet(c.u64(ns+1), c.u64(ns+2), true)
 		}
 		c.out(ns+4, c.object.number)
 	case [2]uint16{mlx5CommandFD, ns}:

@@ -33,8 +33,9 @@ type process struct {
 	options driver.Options
 	dropped []int
 
-	memory *os.File
-	arena  []byte
+	memory  *os.File
+	arena   []byte
+	arenaFD int
 	// blocks holds the length of each allocation, by offset. A gap follows each.
 	blocks map[uint64]uint64
 	next   uint64
@@ -63,7 +64,7 @@ func (p *process) AddressSpace() any           { return p }
 func (*process) Process() (int32, string)      { return 1, "client" }
 func (*process) Memlock() uint64               { return pin.Unlimited }
 func (*process) Kind() pin.Kind                { return pin.Memory }
-func (*process) FD() int                       { return -1 }
+func (p *process) FD() int                     { return p.arenaFD }
 func (*process) Sleep()                        {}
 func (*process) Wake()                         {}
 func (p *process) Capable(capability int) bool { return !slices.Contains(p.dropped, capability) }

@@ -143,6 +143,7 @@ func (s *session) newArena() *os.File {
 	require.NoError(s.t, unix.Ftruncate(fd, arenaSize))
 	s.arena, err = unix.Mmap(fd, 0, arenaSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	require.NoError(s.t, err)
+	s.arenaFD = fd
 	return os.NewFile(uintptr(fd), arenaName)
 }
 

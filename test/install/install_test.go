@@ -94,7 +94,7 @@ func testDocker(t *testing.T, image string) {
 	assert.Error(t, err)
 	assert.Contains(t, string(refused), "--runtime="+node.HostNetworkHandler)
 
-	rig.Host(t, "docker", "run", "-d", "--name=by-name", "--runtime="+node.Handler, "--network=none", "--device=/dev/infiniband", node.Image)
+	rig.Host(t, "docker", "run", "-d", "--name=by-name", "--runtime="+node.Handler, "--network=none", "--device="+rig.Nodes(t, rig.Device())[0], node.Image)
 	assert.Contains(t, rig.Host(t, "runsc", "rdma", "stats", "by-name"), rig.Device())
 	rig.Host(t, "docker", "rm", "--force", "by-name")
 

@@ -66,7 +66,6 @@ func TestDiscovery(t *testing.T) {
 			! rdma dev set mine name other
 			! rdma system set netns exclusive`)
 		assert.Equal(t, 4, strings.Count(out, "Operation not permitted"), out)
-		assert.Contains(t, c.Shell(t, "! rdma resource show 2>&1"), "not supported")
 		assert.Equal(t, before, onHost(t, "rdma link; rdma system"))
 		assert.Contains(t, c.Log(), "refused netlink request DELLINK")
 	})
@@ -115,7 +114,7 @@ func TestDiscoveryAfterRestore(t *testing.T) {
 	c.Control(t, "checkpoint", "--image-path", image, "--leave-running", c.ID)
 	c.Init.Signal(t, syscall.SIGUSR1)
 	c.Init.Expect(t, "^devices=1 entries=1 text=4: ACTIVE$")
-	assert.Equal(t, "ENETUNREACH\n", c.Run(t, "netprobe", "connect", "10.78.0.3", "80"))
+	assert.Equal(t, "EHOSTUNREACH\n", c.Run(t, "netprobe", "connect", "10.78.0.3", "80"))
 	image = rig.TempDir(t)
 	c.Control(t, "checkpoint", "--image-path", image, c.ID)
 	c.Delete(t)

@@ -112,7 +112,7 @@ func TestOverreachIsRefused(t *testing.T) {
 			assert.Zero(t, field(t, c.Cgroup(t, "memory.events"), "oom_kill"))
 			refusals := strings.Join(regexp.MustCompile(`rdmaproxy: .* refused .*`).FindAllString(c.Log(), -1), "\n")
 			t.Log(refusals)
-			assert.Regexp(t, `sandbox limit: needs 1\.0 GiB(?s:.*)sandbox limit: needs 32\.0 MiB, and 384\.0 MiB .* 409\.6 MiB.*\n.*room limit`, refusals)
+			assert.Regexp(t, `sandbox limit: needs 1\.0 GiB(?s:.*)sandbox limit: needs 32\.0 MiB .* 409\.6 MiB, and 384\.0 MiB.*\n.*room limit`, refusals)
 		})
 	}
 }
@@ -127,6 +127,21 @@ func TestBudget(t *testing.T) {
 		assert.InDelta(t, 16*miB, readStats(t, c).Pinned, 2*miB)
 		pin.Exit(t)
 		waitUnpinned(t, c)
+	})
+
+	t.Run("caps the queues that the host allocates", func(t *testing.T) {
+		if !rig.SoftRoCE() {
+			t.Skip("the sizes are Soft-RoCE's")
+		}
+		// Soft-RoCE takes 256 MiB for this depth, and twice that for one entry more.
+		const depth = 1<<20 - 1
+		pin := client{Process: c.Exec(t, "pin")}
+		assert.Equal(t, "ENOMEM", pin.Ask(t, "queue", depth+1))
+		pin.Do(t, "queue", depth)
+		assert.Equal(t, "ENOMEM", pin.Ask(t, "queue", depth))
+		pin.Do(t, "map", 200*miB)
+		assert.Equal(t, "ENOMEM", pin.Ask(t, "register"), "queues and regions share the budget")
+		pin.Exit(t)
 	})
 
 	pin := client{Process: c.Exec(t, "pin")}
@@ -158,18 +173,6 @@ func TestBudget(t *testing.T) {
 		assert.Equal(t, "ENOMEM", pin.Ask(t, "register"))
 		pin.Do(t, "deregister")
 		pin.Do(t, "register")
-	})
-	t.Run("caps the queues that the host allocates", func(t *testing.T) {
-		if !rig.SoftRoCE() {
-			t.Skip("the sizes are Soft-RoCE's")
-		}
-		// Soft-RoCE takes 256 MiB for this depth, and twice that for one entry more.
-		const depth = 1<<20 - 1
-		pin := client{Process: c.Exec(t, "pin")}
-		assert.Equal(t, "ENOMEM", pin.Ask(t, "queue", depth+1))
-		pin.Do(t, "queue", depth)
-		assert.Equal(t, "ENOMEM", pin.Ask(t, "queue", depth))
-		pin.Exit(t)
 	})
 	t.Run("follows runsc update", func(t *testing.T) {
 		pin.Do(t, "map", 200*miB)

@@ -23,7 +23,7 @@ func main() {
 	for _, c := range []*command{runCommand(), listCommand(), reportCommand(), compareCommand(), profileCommand()} {
 		subcommands.Register(c, "")
 	}
-	for _, c := range []*command{probeCommand(), serveCommand()} {
+	for _, c := range []*command{probeCommand(), rankCommand(), serveCommand()} {
 		subcommands.Register(c, "internal use")
 	}
 	flag.Parse()
@@ -92,6 +92,13 @@ func probeCommand() *command {
 	return &command{
 		name: "probe", synopsis: "take samples inside a container",
 		run: func(context.Context, []string) error { return probe.Serve(os.Stdin, os.Stdout) },
+	}
+}
+
+func rankCommand() *command {
+	return &command{
+		name: "rank", synopsis: "be one process of the job that mpirun starts",
+		run: func(context.Context, []string) error { return probe.Rank() },
 	}
 }
 

@@ -30,6 +30,7 @@ var (
 type store struct {
 	w      *World
 	name   string
+	fd     int
 	memory []byte
 	frames []frame
 	free   []uint64
@@ -52,7 +53,7 @@ func newStore(w *World) (*store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("creating the sandbox's memory: %w", err)
 	}
-	defer unix.Close(fd)
+	s.fd = fd
 	if err = unix.Ftruncate(fd, storeSize); err == nil {
 		s.memory, err = unix.Mmap(fd, 0, storeSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	}
@@ -62,7 +63,7 @@ func newStore(w *World) (*store, error) {
 	return s, nil
 }
 
-func (s *store) close() { _ = unix.Munmap(s.memory) }
+func (s *store) close() { _, _ = unix.Munmap(s.memory), unix.Close(s.fd) }
 
 // allocLocked reuses the frame that was freed last, as a careless pin would least want.
 func (s *store) allocLocked() (n uint64) {
@@ -120,8 +121,8 @@ func (s *store) Unpin(offset, length uint64) {
 // Kind implements pin.Store.Kind.
 func (*store) Kind() pin.Kind { return pin.Memory }
 
-// FD implements pin.Store.FD. The sandbox's own memory is mapped without it.
-func (*store) FD() int { return -1 }
+// FD implements pin.Store.FD.
+func (s *store) FD() int { return s.fd }
 
 // frameAt returns the frame that this process has at an address.
 func frameAt(addr uint64) (n uint64, ok bool) {

@@ -25,7 +25,7 @@ var (
 	}
 	namedValues = map[string]uint64{
 		"port_num": 1, "query_port_port_num": 1, "query_port_speed_port_num": 1, "query_gid_entry_port": 1,
-		"query_gid_table_entry_size": 32, "info_object_id": uint64(abi.ObjectPD), "mw_type": 1, "qp_state": 1,
+		"query_gid_table_entry_size": 32, "info_object_id": uint64(abi.ObjectPD), "qp_state": 1,
 		"cqe_size": 64, "sq_wqe_count": queueDepth, "rq_wqe_count": queueDepth, "rq_wqe_shift": 4,
 		"ncounters_data": 1, "data[0].ncounters": 1,
 	}
@@ -107,6 +107,8 @@ func (c *Client) fillForOp(r *Request) {
 	switch r.Verb.Op {
 	case abi.OpCreateQP:
 		r.SetParam(abi.ParamType, abi.QPTypeUD)
+	case abi.OpAllocMW:
+		r.SetParam(abi.ParamType, 1)
 	case abi.OpResizeCQ:
 		r.SetParam(abi.ParamEntries, 4*queueDepth)
 	case abi.OpModifyQP:

@@ -70,7 +70,7 @@ func (m *mirrors) tryBrief(n int, first bool) (taken, hopeful bool) {
 		spoken += m.awaited
 	}
 	if spoken+n > m.maxBrief {
-		return false, m.brief > 0 || len(m.idle) > 0
+		return false, m.brief > 0 || len(m.idle)+len(m.slots) > 0
 	}
 	m.mappings, m.brief = m.mappings+n, m.brief+n
 	return true, true

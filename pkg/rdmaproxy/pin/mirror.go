@@ -39,6 +39,8 @@ type alias struct {
 	// reservation is empty if the alias is the store's own mapping.
 	reservation reservation
 	reusable    bool
+	// slot says that another ring of the same length may take over the reservation.
+	slot bool
 }
 
 // mirrors rations the Sentry's host mappings, and keeps recent aliases, since
@@ -54,6 +56,8 @@ type mirrors struct {
 	mu       sync.Mutex
 	mappings int      // guarded by mu
 	idle     []*alias // guarded by mu; oldest first
+	// slots holds the guarded aliases that were closed last. Guarded by mu.
+	slots []*alias
 	// brief is the part of mappings that is about to come back. Guarded by mu.
 	brief int
 	// awaited is how many the first in line needs. Guarded by mu.
@@ -120,20 +124,6 @@ func (r *Region) placed(m Mirror, prefault func()) (Mirror, error) {
 	return m, nil
 }
 
-// GuardedMirror lays out a region for a host that works out the length itself.
-// No other open mirror has its address, and the page after those that it is
-// charged for faults.
-func (r *Region) GuardedMirror() (Mirror, error) {
-	if err := r.account.ledger.mirrors.take(stitchedMappings(r.runs)); err != nil {
-		return Mirror{}, err
-	}
-	v, err := r.stitch()
-	if err != nil {
-		return Mirror{}, err
-	}
-	return r.placed(r.mirrorAt(v.addr, v), nil)
-}
-
 func (r *Region) mirrorAt(addr uintptr, v *alias) Mirror {
 	return Mirror{pool: &r.account.ledger.mirrors, alias: v, addr: uint64(addr) + r.Start%pageSize}
 }
@@ -145,6 +135,8 @@ func (m Mirror) Addr() uint64 { return m.addr }
 func (m Mirror) Close() {
 	switch {
 	case m.alias == nil:
+	case m.alias.slot:
+		m.pool.putSlot(m.alias)
 	case m.alias.reusable:
 		m.pool.putIdle(m.alias)
 	default:
@@ -227,8 +219,8 @@ func (m *mirrors) putIdle(v *alias) {
 
 func (m *mirrors) dropIdle() {
 	m.mu.Lock()
-	idle := m.idle
-	m.idle = nil
+	idle := append(m.idle, m.slots...)
+	m.idle, m.slots = nil, nil
 	m.mu.Unlock()
 	m.discard(idle...)
 }

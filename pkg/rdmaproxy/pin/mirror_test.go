@@ -78,6 +78,28 @@ func TestGuardedMirrorEndsInAFault(t *testing.T) {
 	assert.ErrorIs(t, access(first.Addr()+pageSize, []byte{0}, false), unix.EFAULT)
 }
 
+func TestARingTakesOverASlot(t *testing.T) {
+	a, memory := newAccount(Config{}), newStore(t, mib)
+	defer a.ledger.Trim()
+	s, addresses := newSpace().mmap(0, memory, 0, mib), make(map[uint64]bool)
+	for page := range uint64(4) {
+		memory.memory[page*pageSize] = byte(page)
+		r, err := a.Pin(s, Request{Start: page * pageSize, Length: pageSize, Writable: page%2 == 0})
+		require.NoError(t, err)
+		m, err := r.GuardedMirror()
+		require.NoError(t, err)
+		first := []byte{0xff}
+		require.NoError(t, access(m.Addr(), first, false))
+		assert.EqualValues(t, page, first[0])
+		assert.Equal(t, r.Writable, access(m.Addr(), first, true) == nil)
+		assert.ErrorIs(t, access(m.Addr()+pageSize, first, false), unix.EFAULT)
+		addresses[m.Addr()] = true
+		m.Close()
+		r.Release()
+	}
+	assert.Len(t, addresses, 1)
+}
+
 func TestMirrorKeepsHugePagesAligned(t *testing.T) {
 	a, small, huge := newAccount(Config{}), newStore(t, mib), newStore(t, 8*mib)
 	defer a.ledger.Trim()

@@ -68,6 +68,7 @@ func (tr *trial) begin() (*fakeverbs.Client, *verbgen.Request) {
 func (tr *trial) footprint() footprint {
 	f := footprint{Holdings: tr.w.Holdings()}
 	if slices.Contains(tr.steps, fakeverbs.Pin) {
+		tr.w.Sandbox.Ledger().Trim()
 		var err error
 		f.mirrors, err = tr.w.Mirrors()
 		require.NoError(tr.t, err)

@@ -56,7 +56,7 @@ func Version2(t *testing.T) bool {
 
 // MergedConfig asks containerd what it makes of a file and its imports.
 func MergedConfig(t *testing.T, path string) string {
-	return rig.Host(t, program, "--config", path, "config", "dump")
+	return rig.Host(t, program, "--log-level=error", "--config", path, "config", "dump")
 }
 
 // StartBare has systemd run a containerd that knows only runc, with the given images.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/rdmaproxy/rdmaproxy/internal/ratelog"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
-	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
 // Host is an open uverbs file that can also be mapped.
@@ -17,29 +16,6 @@ type Host interface {
 	// Backing returns the host fd and the offset to mmap for a range of the device.
 	Backing(offset, length uint64) (fd int, fileOffset uint64, err error)
 }
-
-// HostFD is a Host that is a file of the host's kernel.
-type HostFD int
-
-// Ioctl implements verbs.Host.Ioctl.
-func (fd HostFD) Ioctl(request []byte, doorbell bool) error {
-	var errno unix.Errno
-	if doorbell {
-		_, _, errno = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), abi.VerbsIoctl, uintptr(unsafe.Pointer(&request[0])))
-	} else {
-		_, _, errno = unix.Syscall(unix.SYS_IOCTL, uintptr(fd), abi.VerbsIoctl, uintptr(unsafe.Pointer(&request[0])))
-	}
-	if errno != 0 {
-		return errno
-	}
-	return nil
-}
-
-// Close implements verbs.Host.Close.
-func (fd HostFD) Close() { _ = unix.Close(int(fd)) }
-
-// Backing implements Host.Backing.
-func (fd HostFD) Backing(offset, _ uint64) (int, uint64, error) { return int(fd), offset, nil }
 
 // deviceBlock has accesses go through safecopy, since a device's memory can vanish.
 func deviceBlock(memory []byte) safemem.Block {

@@ -8,8 +8,8 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/internal/ocibundle"
 )
 
-// probePath is where this program appears in a container.
-const probePath = "/rdmaproxy-bench"
+// ProbePath is where this program appears in a container.
+const ProbePath = "/rdmaproxy-bench"
 
 // writeBundle writes the spec that every runtime gets.
 func writeBundle(bundle ocibundle.Bundle, device string, memoryLimit int64) error {
@@ -22,7 +22,7 @@ func writeBundle(bundle ocibundle.Bundle, device string, memoryLimit int64) erro
 		return err
 	}
 	spec, err := bundle.NewSpec(&specs.Process{
-		Args:         []string{probePath, "probe"},
+		Args:         []string{ProbePath, "probe"},
 		Env:          []string{"PATH=" + os.Getenv("PATH")},
 		Cwd:          "/",
 		Capabilities: ocibundle.Capabilities("CAP_IPC_LOCK"),
@@ -30,7 +30,7 @@ func writeBundle(bundle ocibundle.Bundle, device string, memoryLimit int64) erro
 	if err != nil {
 		return err
 	}
-	spec.Root.Readonly, spec.Mounts = true, append(spec.Mounts, ocibundle.Bind(self, probePath, "ro"))
+	spec.Root.Readonly, spec.Mounts = true, append(spec.Mounts, ocibundle.Bind(self, ProbePath, "ro"))
 	if memoryLimit != 0 {
 		ocibundle.LimitMemory(spec, memoryLimit)
 	}

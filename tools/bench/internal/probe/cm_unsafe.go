@@ -26,7 +26,7 @@ type cm struct {
 
 // timeCM times connections from the container to itself.
 func timeCM(req Request) (Response, error) {
-	lib, err := openLibrary("librdmacm.so.1")
+	lib, err := openLibrary("librdmacm.so.1", "rdma-core")
 	if err != nil {
 		return Response{}, err
 	}

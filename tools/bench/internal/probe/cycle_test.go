@@ -12,7 +12,7 @@ import (
 )
 
 func TestCycleRepeatsAndStopsAtAFailure(t *testing.T) {
-	libc, err := openLibrary("libc.so.6")
+	libc, err := openLibrary("libc.so.6", "rdma-core")
 	require.NoError(t, err)
 	text, err := unix.Mmap(-1, 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	require.NoError(t, err)
@@ -39,7 +39,7 @@ func TestCycleRepeatsAndStopsAtAFailure(t *testing.T) {
 }
 
 func TestBatchKeepsEachResult(t *testing.T) {
-	libc, err := openLibrary("libc.so.6")
+	libc, err := openLibrary("libc.so.6", "rdma-core")
 	require.NoError(t, err)
 	upper := libc.function("toupper").entry
 	done := runBatch([]call{{entry: upper, args: [3]uintptr{'a'}}, {entry: upper, args: [3]uintptr{'z'}}})

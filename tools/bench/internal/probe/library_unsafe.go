@@ -19,10 +19,10 @@ type library struct {
 	err error
 }
 
-func openLibrary(name string) (*library, error) {
+func openLibrary(name, provider string) (*library, error) {
 	handle, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_GLOBAL)
 	if err != nil {
-		return nil, fmt.Errorf("%w; install rdma-core", err)
+		return nil, fmt.Errorf("%w; install %s", err, provider)
 	}
 	l := &library{handle: handle}
 	l.errnoLocation = l.function("__errno_location").entry

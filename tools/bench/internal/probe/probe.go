@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,7 @@ const (
 	OpWait      Op = "wait"       // collect the program that OpStart started
 	OpRun       Op = "run"        // OpStart, then OpWait
 	OpSyscall   Op = "syscall"    // time a system call that does no work
+	OpHostCall  Op = "host-call"  // time one that a Sentry must pass on to the host
 	OpVerb      Op = "verb"       // time a verb that involves no memory
 	OpRegister  Op = "register"   // time memory registration
 	OpRelease   Op = "release"    // free the buffers that OpRegister kept
@@ -102,14 +104,19 @@ func (p *probe) handle(req Request) (Response, error) {
 	case OpWait:
 		return p.wait()
 	case OpRun:
+		start := time.Now()
 		if err := p.start(req.Argv); err != nil {
 			return Response{}, err
 		}
-		return p.wait()
+		resp, err := p.wait()
+		resp.Elapsed = time.Since(start)
+		return resp, err
 	case OpRelease:
 		return Response{}, p.release()
 	case OpSyscall:
-		return timeSyscall(req.Duration)
+		return timeSyscall(req.Duration, func() error { unix.Getppid(); return nil })
+	case OpHostCall:
+		return timeHostCall(req.Duration)
 	case OpVerb, OpRegister, OpConnectQP, OpManyQPs, OpConnectCM:
 		return p.handleRDMA(req)
 	}
@@ -141,11 +148,24 @@ func (p *probe) handleRDMA(req Request) (Response, error) {
 	}
 }
 
-func timeSyscall(d time.Duration) (Response, error) {
+// timeHostCall asks about the file system of a host's file, which no Sentry can answer alone.
+func timeHostCall(d time.Duration) (Response, error) {
+	file, err := os.Open(os.Args[0])
+	if err != nil {
+		return Response{}, err
+	}
+	defer file.Close()
+	fd, stat := int(file.Fd()), new(unix.Statfs_t)
+	return timeSyscall(d, func() error { return unix.Fstatfs(fd, stat) })
+}
+
+func timeSyscall(d time.Duration, call func() error) (Response, error) {
 	const batch = 100 // hides the cost of reading the clock
 	return repeat(d, batch, timed(func() error {
 		for range batch {
-			unix.Getppid()
+			if err := call(); err != nil {
+				return err
+			}
 		}
 		return nil
 	}))

@@ -28,6 +28,8 @@ func TestServeAnswersEachRequestAndSurvivesErrors(t *testing.T) {
 	for i := range got {
 		require.NoError(t, decoder.Decode(&got[i]))
 	}
+	assert.Positive(t, got[2].Elapsed)
+	got[2].Elapsed = 0
 	assert.Equal(t, []Response{
 		{Error: `unknown operation "nonsense"`},
 		{Error: "no program is running"},

@@ -104,7 +104,7 @@ type device struct {
 }
 
 func openDevice(name string) (*device, error) {
-	lib, err := openLibrary("libibverbs.so.1")
+	lib, err := openLibrary("libibverbs.so.1", "rdma-core")
 	if err != nil {
 		return nil, err
 	}

@@ -23,8 +23,8 @@ const (
 type Measure struct {
 	Name string
 	Unit string
-	// op is the probe's operation; OpRun stands for perftest, and none for
-	// the start of a container.
+	// op is the probe's operation; OpRun stands for perftest, OpWait for a job, and none
+	// for the start of a container.
 	op      probe.Op
 	buffers probe.Buffers
 	// pages is the third part of a registration's name.
@@ -36,18 +36,22 @@ type Measure struct {
 	// tool and size describe a perftest run.
 	tool string
 	size int
+	// job and transport describe a whole job.
+	job, transport string
 }
 
 // The measures that are not one of a family.
 const (
-	syscallName = "syscall"
-	verbName    = "verb"
-	startName   = "start"
-	pollName    = "poll"
+	syscallName  = "syscall"
+	hostCallName = "hostcall"
+	verbName     = "verb"
+	startName    = "start"
+	pollName     = "poll"
 )
 
 var plainOps = map[string]probe.Op{
 	syscallName:  probe.OpSyscall,
+	hostCallName: probe.OpHostCall,
 	verbName:     probe.OpVerb,
 	"connect/qp": probe.OpConnectQP,
 	"connect/cm": probe.OpConnectCM,
@@ -72,6 +76,7 @@ const (
 func Catalog() []string {
 	names := slices.Sorted(maps.Keys(plainOps))
 	names = append(names, "queues/1t/1000", "queues/8t/1000", "reg/touched/mixed/1t/512MiB", "reg/touched/limited/1t/512MiB")
+	names = append(names, jobNames...)
 	for _, state := range []probe.State{probe.Touched, probe.Fresh, probe.Untouched} {
 		for _, pages := range []string{hugePages, smallPages} {
 			for _, size := range []string{"4KiB", "2MiB", "64MiB", "512MiB", "2GiB"} {
@@ -107,6 +112,9 @@ func Parse(name string) (Measure, error) {
 	parts := strings.Split(name, "/")
 	size, sizeErr := ParseSize(parts[len(parts)-1])
 	switch {
+	case slices.Contains(jobNames, name):
+		m.op, m.job, m.transport = probe.OpWait, parts[1], parts[2]
+		return m, nil
 	case len(parts) == 3 && perftestUnits[parts[0]] != "" && slices.Contains([]string{"write", "read", "send"}, parts[1]):
 		m.op, m.Unit, m.size = probe.OpRun, perftestUnits[parts[0]], size
 		m.tool, m.tail = "ib_"+parts[1]+"_"+strings.NewReplacer("rate", "bw", "tail", "lat").Replace(parts[0]), parts[0] == "tail"

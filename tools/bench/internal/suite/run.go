@@ -54,7 +54,7 @@ func weight(groups ...Group) int {
 	total := 0
 	for _, m := range slices.Concat(groups...) {
 		switch {
-		case m.Unit == result.BytesPerSecond:
+		case m.Unit == result.BytesPerSecond, m.job != "":
 			total += 6
 		case m.tool != "":
 			total += 2

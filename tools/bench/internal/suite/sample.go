@@ -176,6 +176,8 @@ func (s *Sampler) Sample(ctx context.Context, m Measure, runtime string) (sample
 		err = s.watchPoller(ctx, m, runtime, &sample)
 	case probe.OpRun:
 		err = s.runPerftest(ctx, m, runtime, &sample)
+	case probe.OpWait:
+		err = s.timeJob(ctx, m, runtime, &sample)
 	default:
 		err = s.runProbe(ctx, m, runtime, &sample)
 	}

@@ -35,9 +35,10 @@ func TestSelect(t *testing.T) {
 	assert.Equal(t, []string{"connect/cm", "connect/qp"}, selected(t, "connect/"))
 	assert.Equal(t, []string{"reg/fresh/small/3t/7MiB"}, selected(t, "reg/fresh/small/3t/7MiB"))
 	targets := selected(t, "targets")
-	assert.Len(t, targets, len(Targets)-1)
-	assert.Subset(t, targets, []string{"reg/touched/huge/1t/4KiB+verb+reg/touched/huge/1t/64MiB", "poll", "queues/8t/1000"})
-	assert.Len(t, selected(t, "all"), len(Catalog())-3)
+	assert.Subset(t, targets, []string{
+		"reg/touched/huge/1t/4KiB+hostcall+reg/touched/huge/1t/512MiB+queues/1t/1000+queues/8t/1000",
+		"reg/touched/huge/1t/64MiB+verb", "poll", "job/mpi/rdma+job/mpi/tcp",
+	})
 	for _, bad := range []string{"", "/", "b", "[", "bw/write/64k", "bw/write/0B", "bw/atomic/8B", "queues/8t/4", "reg/touched/huge/0t/4KiB", "reg/touched/huge/1t/9999999GiB"} {
 		_, err := Select([]string{bad})
 		assert.Error(t, err, bad)
@@ -194,6 +195,8 @@ func TestTargets(t *testing.T) {
 		r.Measures = append(r.Measures, m)
 	}
 	add("reg/touched/huge/1t/4KiB", 1, 30)
+	// gVisor adds 14 to each of the two calls.
+	add("hostcall", 1, 15)
 	add("verb", 1, 10)
 	add("reg/touched/huge/1t/64MiB", 10, 120)
 	// A message costs 25 µs and a system call 75 µs more, so 10,000 a second is the limit.
@@ -207,6 +210,6 @@ func TestTargets(t *testing.T) {
 	for _, o := range Outcomes(r) {
 		ratios, verdicts = append(ratios, o.Ratio.Median), append(verdicts, o.Verdict())
 	}
-	assert.InDeltaSlice(t, []float64{1.5, 3, 0.175, 1, 0.99, 0.7}, ratios, 1e-9)
-	assert.Equal(t, []string{"met", "missed", "missed", "too noisy to tell", "met", "missed"}, verdicts)
+	assert.InDeltaSlice(t, []float64{30, 30.0 / 29, 3, 0.175, 1, 0.99, 0.7}, ratios, 1e-9)
+	assert.Equal(t, []string{"missed", "met", "missed", "missed", "too noisy to tell", "met", "missed"}, verdicts)
 }

@@ -27,28 +27,40 @@ type pair struct{ baseline, sandbox float64 }
 // Targets lists the targets, the noisiest last, so that they inherit the time
 // that the others leave.
 var Targets = []Target{
-	{
-		Title: "Register and deregister 4 KiB", Measure: "reg/touched/huge/1t/4KiB", Limit: 2,
-		Against: "two plain verbs in the sandbox", second: verbName,
-		divisor: func(_, verb pair) float64 { return 2 * verb.sandbox },
-	},
+	{Title: "Register and deregister 4 KiB", Measure: "reg/touched/huge/1t/4KiB", Limit: 2, Against: result.Baseline},
+	withinLimit("reg/touched/huge/1t/4KiB", hostCallName, 2),
 	{
 		Title: "Register and deregister 64 MiB, touched", Measure: "reg/touched/huge/1t/64MiB", Limit: 1,
 		Against: "runc and three plain verbs", second: verbName,
 		divisor: func(reg, verb pair) float64 { return reg.baseline + 3*verb.sandbox },
 	},
-	{Title: "Register and deregister 512 MiB, touched", Measure: "reg/touched/huge/1t/512MiB", Limit: 1.1, Against: result.Baseline},
-	{Title: "The same under a memory limit", Measure: "reg/touched/limited/1t/512MiB", Limit: 1.1, Against: result.Baseline},
-	{Title: "The same, with small pages under runc", Measure: "reg/touched/mixed/1t/512MiB", Limit: 0.5, Against: result.Baseline},
+	{Title: "Register and deregister 512 MiB, touched", Measure: "reg/touched/huge/1t/512MiB", Limit: 1.05, Against: result.Baseline},
+	withinLimit("reg/touched/huge/1t/512MiB", hostCallName, 2),
+	{Title: "512 MiB under a memory limit", Measure: "reg/touched/limited/1t/512MiB", Limit: 1.1, Against: result.Baseline},
+	{Title: "512 MiB, with small pages under runc", Measure: "reg/touched/mixed/1t/512MiB", Limit: 0.5, Against: result.Baseline},
 	{Title: "Register 512 MiB, untouched", Measure: "reg/untouched/huge/1t/512MiB", Limit: 0.6, Against: result.Baseline},
 	{Title: "Connect 1,000 queue pairs, 1 thread", Measure: "queues/1t/1000", Limit: 1.5, Against: result.Baseline},
+	withinLimit("queues/1t/1000", hostCallName, 4000),
 	{Title: "Connect 1,000 queue pairs, 8 threads", Measure: "queues/8t/1000", Limit: 1.5, Against: result.Baseline},
+	withinLimit("queues/8t/1000", hostCallName, 4000),
+	withinLimit("job/ucx/rdma", "job/ucx/tcp", 1),
+	withinLimit("job/mpi/rdma", "job/mpi/tcp", 1),
 	{Title: "CPU time while a program only polls", Measure: pollName, Limit: 1.02, Against: result.Baseline},
 	{Title: "64 B latency, median", Measure: "lat/write/64B", Limit: 1.03, Against: result.Baseline},
 	{Title: "64 B latency, 99.9th percentile", Measure: "tail/write/64B", Limit: 1.2, Against: result.Baseline},
 	{Title: "64 B message rate", Measure: "rate/write/64B", Limit: 0.98, Against: result.Baseline},
 	{Title: "ib_write_bw, 1 MiB", Measure: "bw/write/1MiB", Limit: 0.98, Against: result.Baseline},
 	{Title: "ib_write_bw, 64 KiB", Measure: "bw/write/64KiB", Limit: 0.98, Against: result.Baseline},
+}
+
+// withinLimit sets a time against runc's and what gVisor alone must add: its extra time for some
+// number of another measure, in which the proxy has no part.
+func withinLimit(measure, other string, times float64) Target {
+	return Target{
+		Title: measure + ", against the limit", Measure: measure, Limit: 1.1, second: other,
+		Against: fmt.Sprintf("runc and gVisor's cost for %g × %s", times, other),
+		divisor: func(own, other pair) float64 { return own.baseline + times*max(other.sandbox-other.baseline, 0) },
+	}
 }
 
 // doorbellTarget is for a driver whose doorbell is a system call. It is judged on
@@ -75,7 +87,7 @@ func targetMeasures() []string {
 // companion returns the measure that a target sets name against, if any.
 func companion(name string) string {
 	for _, t := range append([]Target{doorbellTarget}, Targets...) {
-		if t.Measure == name {
+		if t.Measure == name && t.second != "" {
 			return t.second
 		}
 		if t.second == name {
