@@ -13,7 +13,7 @@ import (
 
 func TestImportsRunOneWay(t *testing.T) {
 	const module = "github.com/rdmaproxy/rdmaproxy/"
-	layers := [][]string{{"refusal"}, {"pin", "reach"}, {"account", "driver"}, {"verbs", "cm", "gpu"}}
+	layers := [][]string{{"refusal"}, {"pin", "reach", "shadow"}, {"account", "driver"}, {"paging"}, {"verbs", "cm", "gpu"}}
 	layerOf := func(name string) int {
 		return slices.IndexFunc(layers, func(layer []string) bool { return slices.Contains(layer, name) })
 	}

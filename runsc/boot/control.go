@@ -108,6 +108,14 @@ func (r *RDMA) SetOutlet(args *api.Outlet, _ *struct{}) error {
 	return err
 }
 
+// PageLazily serves api.PageLazily. The Sentry does not keep the file.
+func (r *RDMA) PageLazily(args *api.Files, _ *struct{}) error {
+	if r.proxy.pager == nil || len(args.Files) != 1 {
+		return errors.New("the sandbox has no on-demand paging")
+	}
+	return r.proxy.pager.BeLazy(int(args.Files[0].Fd()))
+}
+
 // AddContainer serves api.AddContainer.
 func (r *RDMA) AddContainer(args *api.Container, _ *struct{}) error {
 	if args.Topology != nil && args.Topology.CM != nil && !r.proxy.conf.CM {

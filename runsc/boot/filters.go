@@ -9,6 +9,7 @@ import (
 	"gvisor.dev/gvisor/runsc/specutils"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/shadow"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/sysfs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/uverbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/topology"
@@ -32,6 +33,9 @@ func filters(conf config.Config) seccomp.SyscallRules {
 	rules := uverbs.Filters().Merge(sysfs.Filters()).Merge(nodebudget.Filters()).Merge(allowOpen(uverbsOpenFlags))
 	if conf.CM {
 		rules.Merge(allowOpen(cmOpenFlags))
+	}
+	if conf.ODP {
+		rules.Merge(shadow.Filters())
 	}
 	if conf.DEVX != driver.DEVXOff {
 		// An eventfd that DEVX is to signal moves to the host, with its count and its mode.

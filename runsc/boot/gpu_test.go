@@ -75,6 +75,8 @@ func (n *nic) Ioctl(request []byte, _ bool) error {
 	return nil
 }
 
+func (*nic) FD() int { return -1 }
+
 func (n *nic) Close() { _ = unix.Close(n.memory) }
 
 func (n *nic) Backing(_, _ uint64) (int, uint64, error) { return n.memory, 0, nil }
@@ -96,7 +98,7 @@ type gpuRig struct {
 }
 
 func newGPURig(t *testing.T) *gpuRig {
-	r := &gpuRig{T: t, task: newTask(t, "trainer"), proxy: newProxy(config.Config{HasGPU: true}, new(specs.Spec), 1<<40)}
+	r := &gpuRig{T: t, task: newTask(t, "trainer"), proxy: newProxy(config.Config{HasGPU: true}, new(specs.Spec), 1<<40, nil)}
 	r.proxy.setUp(account.Config{
 		Pin:  pin.Config{Limit: pin.Limit{Bytes: budget}, HostMemory: 1 << 40},
 		Warn: func(line string) { r.log = append(r.log, line) },

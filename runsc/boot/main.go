@@ -14,6 +14,7 @@ import (
 	"gvisor.dev/gvisor/runsc/gvisorbinaries"
 	"gvisor.dev/gvisor/runsc/specutils"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/paging"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/netdev"
 	"github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/netlink"
@@ -62,7 +63,13 @@ func (e *sentryExtension) Boot(args *loader.Args) error {
 	conf.LendsNetRaw = args.Conf.Network == runsc.NetworkHost && args.Conf.EnableRaw
 	conf.HasNodes = pin.HostHasSeveralNodes()
 	conf.HasGPU = specutils.NVProxyEnabled(args.Spec, args.Conf)
-	p := newProxy(conf, args.Spec, args.TotalHostMem)
+	var pager *paging.Pager
+	if conf.ODP {
+		if pager, err = paging.New(); err != nil {
+			return err
+		}
+	}
+	p := newProxy(conf, args.Spec, args.TotalHostMem, pager)
 	if err := p.metrics.register(p); err != nil {
 		return err
 	}

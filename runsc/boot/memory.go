@@ -57,6 +57,9 @@ func (p *proxy) AdmitForkCopy(ctx context.Context, length uint64) (done func(), 
 	return func() {}, nil
 }
 
+// CatchUp implements memmap.Extension.CatchUp.
+func (p *proxy) CatchUp(ctx context.Context) { p.pager.CatchUp(memory.Of(kernel.TaskFromContext(ctx))) }
+
 // unenforced returns a container's memory limit, or 0 if the sandbox's cgroup
 // enforces it. The budget then follows that cgroup, whoever changes it.
 func (p *proxy) unenforced(id string, limit uint64) uint64 {

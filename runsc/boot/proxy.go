@@ -14,6 +14,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 	_ "github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/all" // Registers the drivers.
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/gpu"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/paging"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
 	cmdev "github.com/rdmaproxy/rdmaproxy/pkg/sentry/devices/cm"
@@ -39,6 +40,8 @@ type proxy struct {
 	conf    config.Config
 	account *account.Sandbox
 	gpu     *gpu.Tracker
+	// pager is nil without on-demand paging.
+	pager   *paging.Pager
 	views   topology.Views
 	files   uverbs.Files
 	cmFiles cmdev.Files
@@ -83,9 +86,10 @@ type proxy struct {
 	sent map[string][]int
 }
 
-func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64) *proxy {
+func newProxy(conf config.Config, root *specs.Spec, hostMemory uint64, pager *paging.Pager) *proxy {
 	p := &proxy{
-		conf: conf, declaredMemory: declaredMemory(root, hostMemory), annotations: config.OwnAnnotations(root.Annotations),
+		pager: pager,
+		conf:  conf, declaredMemory: declaredMemory(root, hostMemory), annotations: config.OwnAnnotations(root.Annotations),
 		terms:      nodebudget.Terms{PinLimit: conf.PinLimit, NodeLimit: conf.NodePinLimit.NodeBudget(hostMemory), HostMemory: hostMemory},
 		containers: make(map[string]*container), dirs: make(map[int]bool), sent: make(map[string][]int),
 	}
@@ -101,7 +105,8 @@ func (p *proxy) setUp(books account.Config) {
 	p.account = account.NewSandbox(books)
 	p.log, p.gpu = p.account.Log(), gpu.NewTracker(p.account)
 	verbsConfig := verbs.Config{
-		Drivers: driver.Options{DEVX: p.conf.DEVX, LendsNetRaw: p.conf.LendsNetRaw}, HasGPU: p.conf.HasGPU, Registered: p.metrics.observeRegistration,
+		Drivers: driver.Options{DEVX: p.conf.DEVX, LendsNetRaw: p.conf.LendsNetRaw}, HasGPU: p.conf.HasGPU,
+		Pager: p.pager, Registered: p.metrics.observeRegistration,
 	}
 	var observeCM cm.Observer
 	if p.conf.Trace {

@@ -23,6 +23,7 @@ type Flags struct {
 	CM          bool
 	DEVX        string
 	AllowBypass bool
+	ODP         bool
 	Trace       bool
 
 	NodePinLimit string
@@ -52,6 +53,7 @@ type Config struct {
 	Devices      Allowlist
 	CM           bool
 	DEVX         driver.DEVX
+	ODP          bool
 	Trace        bool
 	NodePinLimit pin.Limit
 	// RevokeToSave has a checkpoint revoke the devices that are in use.
@@ -75,7 +77,7 @@ func (f Flags) Parse() (Config, error) {
 	if err != nil {
 		return Config{}, fmt.Errorf("--rdmaproxy-devices: %w; give all, none, or names and PCI addresses such as mlx5_0,mlx5_[2-5],0000:0c:*", err)
 	}
-	conf := Config{PinLimit: pinLimit, Devices: devices, CM: f.CM, Trace: f.Trace, RevokeToSave: f.Checkpoint == "revoke"}
+	conf := Config{PinLimit: pinLimit, Devices: devices, CM: f.CM, ODP: f.ODP, Trace: f.Trace, RevokeToSave: f.Checkpoint == "revoke"}
 	if conf.NodePinLimit, err = pin.ParseLimit(f.NodePinLimit); err != nil {
 		return Config{}, fmt.Errorf("--rdmaproxy-node-pin-limit: %w", err)
 	}

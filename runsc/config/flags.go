@@ -16,6 +16,7 @@ func FromRunsc(conf *runsc.Config) (Config, error) {
 		CM:          conf.RDMAProxyCM,
 		DEVX:        string(conf.RDMAProxyDEVXMode),
 		AllowBypass: conf.RDMAProxyAllowBypass,
+		ODP:         conf.RDMAProxyODP,
 		Trace:       conf.RDMAProxyTrace,
 
 		NodePinLimit: conf.RDMAProxyNodePinLimit,

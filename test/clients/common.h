@@ -245,6 +245,16 @@ static inline void connect_loop(struct loop *loop, struct ibv_srq *srq)
 	connect_qp(loop->target, address_of(loop->initiator));
 }
 
+// Mends a loop after an error, with the rings that it has.
+static inline void reconnect(const struct loop *loop)
+{
+	struct ibv_qp_attr reset = {.qp_state = IBV_QPS_RESET};
+
+	CHECK_EQUAL(ibv_modify_qp(loop->initiator, &reset, IBV_QP_STATE) | ibv_modify_qp(loop->target, &reset, IBV_QP_STATE), 0);
+	connect_qp(loop->initiator, address_of(loop->target));
+	connect_qp(loop->target, address_of(loop->initiator));
+}
+
 static inline struct loop open_loop(void)
 {
 	struct loop loop = {.context = MUST(open_device())};

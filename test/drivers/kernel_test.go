@@ -173,6 +173,8 @@ func (k *kernel) Ioctl(request []byte, _ bool) (err error) {
 	return nil
 }
 
+func (*kernel) FD() int { return -1 }
+
 // Close implements verbs.Host.Close.
 func (k *kernel) Close() {
 	assert.Empty(k.t, k.objects, "the file was closed before its objects were destroyed")

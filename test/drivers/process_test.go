@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/paging"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
@@ -68,6 +69,8 @@ func (p *process) FD() int                     { return p.arenaFD }
 func (*process) Sleep()                        {}
 func (*process) Wake()                         {}
 func (p *process) Capable(capability int) bool { return !slices.Contains(p.dropped, capability) }
+
+func (*process) Memory() paging.Memory { return nil }
 
 func (*process) Wait(wake <-chan struct{}) error {
 	<-wake

@@ -36,9 +36,11 @@ const (
 )
 
 // holders are the commands that make the host hold memory. The first is drawn most often.
-var holders = []string{"register", "gpu_pin", "gpu_system", "gpu_managed"}
+var holders = []string{"register", "gpu_pin", "gpu_system", "gpu_managed", "page"}
 
 func (c command) isForGPU() bool { return strings.HasPrefix(c.name, "gpu_") }
+
+func (c command) isPaged() bool { return c.name == "page" }
 
 func (c command) undone() command {
 	if c.isForGPU() {
@@ -84,7 +86,7 @@ func TestModel(t *testing.T) {
 	config := volumes(t, rig.Config{MemoryLimit: modelLimit}, modelBuffers*largestBuffer+modelLimit*2)
 	config = withImage(t, config, largestBuffer)
 	require.True(t, rig.HasGPU(), "the model needs the lab's -gpu")
-	config.GPU = true
+	config.GPU, config.Flags = true, append(config.Flags, "--rdmaproxy-odp")
 	for i, platform := range rig.Platforms() {
 		t.Run(platform, func(t *testing.T) {
 			config.Platform = platform
@@ -132,6 +134,7 @@ func (m *model) run() {
 	assert.NotZero(t, m.outcomes["register ok"])
 	assert.NotZero(t, m.outcomes["register ENOMEM"])
 	assert.NotZero(t, m.outcomes["gpu_pass ok"])
+	assert.NotZero(t, m.outcomes["page ok"])
 
 	m.do(command{name: "reap"})
 	for _, b := range m.buffers {
@@ -186,6 +189,8 @@ func (m *model) step() {
 		c := m.live[slices.IndexFunc(m.live, command.isForGPU)].as("gpu_pass")
 		c.slot = slot
 		m.take(c)
+	case choice < 26 && slices.ContainsFunc(m.live, command.isPaged):
+		m.take(m.live[slices.IndexFunc(m.live, command.isPaged)].as("fault"))
 	case choice < 32:
 		m.take(m.concurrent(b)...)
 	case choice < 56 && len(m.live) > 0:
@@ -301,6 +306,8 @@ func (m *model) take(commands ...command) {
 		m.note(c.String(), c.name+" "+answers[i])
 		if c.name == "discard" && c.kind == "hugetlbfs" && c.offset%hugePage != 0 {
 			require.Equal(t, "EINVAL", answers[i])
+		} else if c.name == "fault" {
+			require.Contains(t, []string{"ok", "refused", "ENOMEM"}, answers[i])
 		} else if answers[i] != "ok" {
 			require.Equal(t, "ENOMEM", answers[i], c)
 			require.Contains(t, append(holders, "fork"), c.name)
@@ -312,7 +319,8 @@ func (m *model) take(commands ...command) {
 	}
 	m.sandbox.requireAlive(t)
 	m.lastCharge = m.charged()
-	if len(commands) == 1 && answers[0] == "ENOMEM" {
+	// An on-demand region is pinned bit by bit, so its refusal may have committed some.
+	if len(commands) == 1 && answers[0] == "ENOMEM" && !commands[0].isPaged() {
 		require.Equal(t, charged, m.lastCharge, "a refusal was charged")
 		rig.Eventually(t, func() error {
 			if grown := m.usage().shared - shared - (collapses()-collapsed)*hugePage; grown > mib {

@@ -33,7 +33,7 @@ type suiteResult struct{ name, outcome, output string }
 // runSuite runs the named tests of rdma-core's suite, or all that suit the device.
 func runSuite(t *testing.T, runtime rig.Runtime, names ...string) []suiteResult {
 	t.Helper()
-	config := rig.Config{Runtime: runtime, Flags: []string{"--rdmaproxy-devx", "--net-raw"}}
+	config := rig.Config{Runtime: runtime, Flags: []string{"--rdmaproxy-devx", "--net-raw", "--rdmaproxy-odp"}}
 	p := rig.Start(t, config, append([]string{"python3", "-c", suiteRunner}, names...)...).Init
 	require.Zero(t, p.WaitFor(t, 10*rig.Patience), "%s", p)
 	var results []suiteResult
@@ -47,16 +47,27 @@ func runSuite(t *testing.T, runtime rig.Runtime, names ...string) []suiteResult 
 // meet a listed difference.
 func TestRDMACoreSuite(t *testing.T) {
 	rig.Thorough(t)
+	compareSuite(t, 90)
+}
+
+func TestRDMACoreSuiteOfPaging(t *testing.T) {
+	if rig.SoftRoCE() {
+		rig.OnKernel(t, newerKernel)
+	}
+	rig.Thorough(t)
+	compareSuite(t, 6, "test_odp")
+}
+
+func compareSuite(t *testing.T, enough int, modules ...string) {
 	var wanted []string
-	onDemand := 0
-	for _, result := range runSuite(t, rig.Runc) {
-		if result.outcome == "passed" && strings.HasPrefix(result.name, "test_odp.") {
-			onDemand++
-		} else if result.outcome == "passed" && result.name != racyTest {
+	for _, result := range runSuite(t, rig.Runc, modules...) {
+		// Those need a host that lets a card's fault wait.
+		implicit := strings.Contains(result.name, "implicit") && rig.Kernel() != "7.3"
+		if result.outcome == "passed" && result.name != racyTest && !implicit {
 			wanted = append(wanted, result.name)
 		}
 	}
-	require.Greater(t, len(wanted), 90, "too few tests pass under runc for the comparison to mean much")
+	require.Greater(t, len(wanted), enough, "too few tests pass under runc for the comparison to mean much")
 
 	results := runSuite(t, rig.Runsc, wanted...)
 	require.Len(t, results, len(wanted))
@@ -70,5 +81,5 @@ func TestRDMACoreSuite(t *testing.T) {
 			t.Errorf("%s passed under runc, and %s in the sandbox:%s", result.name, result.outcome, result.output)
 		}
 	}
-	t.Logf("%d of the %d tests that pass under runc pass in the sandbox; %d more need on-demand paging", passed, len(wanted), onDemand)
+	t.Logf("%d of the %d tests that pass under runc pass in the sandbox", passed, len(wanted))
 }

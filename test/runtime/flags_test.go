@@ -78,10 +78,9 @@ func TestFlags(t *testing.T) {
 		assert.NotRegexp(t, `\b[lr]key=`, c.Log())
 	})
 	t.Run("no memory limit", func(t *testing.T) {
-		assert.Contains(t, c.Log(), "has no memory limit")
 		meminfo, err := os.ReadFile("/proc/meminfo")
 		require.NoError(t, err)
-		assert.InEpsilon(t, number(t, string(meminfo), `^MemTotal: +(\d+)`)<<10/4, statsOf(t, c).Limit, 0.001)
+		assert.InEpsilon(t, number(t, string(meminfo), `^MemTotal: +(\d+)`)<<10*8/10, statsOf(t, c).Limit, 0.001)
 	})
 }
 

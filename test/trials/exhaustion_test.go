@@ -33,16 +33,16 @@ type hoard struct {
 
 func hoards() []hoard {
 	return []hoard{
-		{name: "contexts", command: "contexts", answer: "2048 ENOMEM", reason: "contexts", logged: "2048 of the sandbox's 2048"},
-		{name: "event fds", command: "event_fds", answer: "8192 ENOMEM", reason: "event_fds", logged: "8192 of the sandbox's 8192"},
-		{name: "objects", command: "objects", answer: "131072 ENOMEM", reason: "objects", logged: "131072 of the sandbox's 131072", longOnly: true},
-		{name: "cm channels", command: "cm_channels", answer: "8192 ENFILE", reason: "rdma_cm", logged: "has 8192 channels", longOnly: true},
-		{name: "cm ids", command: "cm_ids", answer: "65536 ENOMEM", reason: "rdma_cm", logged: "has 65536 ids", longOnly: true},
-		{name: "queue memory", command: "queues", argument: 32767, answer: `\d{2,3} ENOMEM`, reason: "queue_memory", logged: "of the sandbox's 409.6 MiB"},
-		{name: "queue mappings", command: "queues", argument: 1, answer: `2048 ENOMEM`, reason: "scatter", logged: "needs 1 host mappings"},
-		{name: "one scattered region", command: "scattered", argument: maxMapCount / 2, answer: "0 ENOMEM", reason: "scatter", logged: "needs 2050 host mappings"},
-		{name: "many scattered regions", command: "scattered", argument: 2000, answer: "262 ENOMEM", reason: "scatter", logged: "would lie in 526000 pieces", longOnly: true},
-		{name: "refused verbs", command: "refusals", argument: amount(2000, 20000), answer: `\d+ EOPNOTSUPP`, reason: "policy", logged: "on-demand paging"},
+		{name: "contexts", command: "contexts", answer: "2048 ENOMEM", reason: "contexts", logged: "2048 open device files, and 2048 are"},
+		{name: "event fds", command: "event_fds", answer: "8192 ENOMEM", reason: "event_fds", logged: "8192 event files, and 8192 are"},
+		{name: "objects", command: "objects", answer: "131072 ENOMEM", reason: "objects", logged: "and 131072 are in use", longOnly: true},
+		{name: "cm channels", command: "cm_channels", answer: "8192 ENFILE", reason: "rdma_cm", logged: "8192 channels, and 8192 are", longOnly: true},
+		{name: "cm ids", command: "cm_ids", answer: "65536 ENOMEM", reason: "rdma_cm", logged: "and 65536 are in use", longOnly: true},
+		{name: "queue memory", command: "queues", argument: 32767, answer: `\d{2,3} ENOMEM`, reason: "queue_memory", logged: "pin budget of 409.6 MiB"},
+		{name: "queue mappings", command: "queues", argument: 1, answer: `2048 ENOMEM`, reason: "scatter", logged: "needs 1 of the 2048 host mappings"},
+		{name: "one scattered region", command: "scattered", argument: maxMapCount / 2, answer: "0 ENOMEM", reason: "scatter", logged: "needs 2050 of the 2048 host mappings"},
+		{name: "many scattered regions", command: "scattered", argument: 2000, answer: "262 ENOMEM", reason: "scatter", logged: "and 524000 are in use", longOnly: true},
+		{name: "refused verbs", command: "refusals", argument: amount(2000, 20000), answer: `\d+ EOPNOTSUPP`, reason: "policy", logged: "on-demand paging is off"},
 	}
 }
 

@@ -309,3 +309,6 @@ func (h *Host) countLocked(region, buffers []uint64, delta int) {
 		}
 	}
 }
+
+// FD implements verbs.Host.FD. No shadow serves the fakes.
+func (*Host) FD() int { return -1 }

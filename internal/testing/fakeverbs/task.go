@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/paging"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
@@ -344,3 +345,6 @@ func (t *Thread) reach(step Step, addr, length uint64) ([]byte, error) {
 	}
 	return nil, nil
 }
+
+// Memory implements verbs.Task.Memory. No shadow serves the fakes.
+func (*Task) Memory() paging.Memory { return nil }

@@ -24,6 +24,8 @@ type Driver struct {
 	AddressesInRing bool
 	// FreesBoundQPs says that the host would free a queue pair to which a memory window is still bound.
 	FreesBoundQPs bool
+	// Pages says that it may have on-demand paging.
+	Pages bool
 
 	// Extension returns the driver's part of the ABI table.
 	Extension func(Options) abi.Extension

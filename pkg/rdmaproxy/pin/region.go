@@ -32,6 +32,8 @@ type Request struct {
 	// Impatient says that the caller has a region that is not settled yet. Others
 	// may be waiting for that, so it must not wait for them.
 	Impatient bool
+	// Paged says that it serves an on-demand region, to which RLIMIT_MEMLOCK does not apply.
+	Paged bool
 	// Near is the mask of the node to which pages go that have no policy, or 0.
 	Near uint64
 	// Access and Device only describe the region in statistics.
@@ -108,6 +110,27 @@ func (r *Region) Settle() {
 	}
 }
 
+// Commit is Settle for pages that no host call will pin. It puts them in memory itself.
+func (r *Region) Commit() error {
+	m, err := r.Mirror()
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	advice := unix.MADV_POPULATE_READ
+	if r.Writable {
+		advice = unix.MADV_POPULATE_WRITE
+	}
+	if madvise(uintptr(m.addr-r.Start%pageSize), r.span, advice) != nil {
+		return Fault("has pages that the host cannot get")
+	}
+	r.Settle()
+	return nil
+}
+
+// Runs returns the pages, which the caller must not change.
+func (r *Region) Runs() []Run { return r.runs }
+
 // Release refunds the region and lets the allocator have its pages. The host
 // must be unable to reach them.
 func (r *Region) Release() {
@@ -122,7 +145,7 @@ func (r *Region) Release() {
 func (r *Region) firstPage() uint64 { return r.Start - r.Start%pageSize }
 
 func (r *Region) lockedBytes() uint64 {
-	if r.Purpose == ForGPU {
+	if r.Purpose == ForGPU || r.Paged {
 		return 0
 	}
 	return r.span

@@ -11,6 +11,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/internal/testing/fakeverbs"
 	"github.com/rdmaproxy/rdmaproxy/internal/testing/verbgen"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver/rxe"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/paging"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/verbs"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
@@ -135,3 +136,7 @@ func heapInUse() int64 {
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }
+
+func (*nullHost) FD() int { return -1 }
+
+func (nullTask) Memory() paging.Memory { return nil }

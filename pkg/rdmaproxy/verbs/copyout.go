@@ -55,7 +55,9 @@ func (r *request) finishField(at abi.Location, succeeded bool) bool {
 	field, a := at.Field, &r.args[at.Attr]
 	switch field.Kind {
 	case abi.Hidden:
-		if field.Mask == 0 {
+		if field.OffersPaging && r.file.offersPaging() {
+			r.showPaging(at)
+		} else if field.Mask == 0 {
 			clear(field.In(a.host))
 		} else {
 			r.set(at, r.answered(at)&^field.Mask)

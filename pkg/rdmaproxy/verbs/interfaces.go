@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/paging"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
@@ -8,6 +9,9 @@ import (
 // Task is the thread that makes a request.
 type Task interface {
 	pin.Source
+
+	// Memory returns its address space, for an on-demand region.
+	Memory() paging.Memory
 
 	CopyIn(addr uint64, dst []byte) error
 	CopyOut(addr uint64, src []byte) error
@@ -30,6 +34,8 @@ type Host interface {
 	// Ioctl issues RDMA_VERBS_IOCTL. The request's pointers are addresses in this
 	// process. A doorbell is known not to sleep.
 	Ioctl(request []byte, doorbell bool) error
+	// FD is for a shadow to make a request on.
+	FD() int
 	Close()
 }
 

@@ -16,6 +16,7 @@ var rules = [abi.NumOps]rule{
 	abi.OpRegMR:           regMR,
 	abi.OpReregMR:         reregMR,
 	abi.OpRegDMABufMR:     regDMABufMR,
+	abi.OpAdviseMR:        adviseMR,
 	abi.OpAllocDM:         allocDM,
 	abi.OpRegDMMR:         regDMMR,
 	abi.OpDestroy:         destroyAfterWindows,

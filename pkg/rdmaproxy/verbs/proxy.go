@@ -12,6 +12,7 @@ import (
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/paging"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
 
@@ -24,6 +25,8 @@ type Config struct {
 	Drivers driver.Options
 	// HasGPU says that an address which cannot be pinned may be a GPU's.
 	HasGPU bool
+	// Pager is nil without on-demand paging.
+	Pager *paging.Pager
 	// Trace, if set, takes a line for each request.
 	Trace func(line string)
 	// Registered, if set, takes the duration of each successful registration.

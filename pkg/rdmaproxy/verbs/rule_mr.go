@@ -25,7 +25,16 @@ var regMR = rule{
 		if err := r.checkPD(); err != nil {
 			return err
 		}
+		if r.Param(abi.ParamAccess)&abi.AccessOnDemand != 0 {
+			return r.followRegion()
+		}
 		return r.pinRegion(uint32(r.Param(abi.ParamAccess)))
+	},
+	call: func(r *request) error {
+		if r.Param(abi.ParamAccess)&abi.AccessOnDemand != 0 {
+			return r.callFromShadow()
+		}
+		return r.callHost()
 	},
 	commit: (*request).recordAccess,
 	timed:  true,
@@ -107,6 +116,10 @@ func (r *request) holdOffWindows() error {
 
 func (r *request) prepareReregistration() error {
 	flags, access := r.Param(abi.ParamFlags), r.subject.access
+	if access&abi.AccessOnDemand != 0 {
+		// The host might make a new region, of the Sentry's own memory.
+		return refusal.Unsupported("an on-demand region cannot be changed").Advising("deregister it, and register another")
+	}
 	if flags&abi.ReregAccess != 0 {
 		access = uint32(r.Param(abi.ParamAccess))
 	} else {
@@ -180,7 +193,7 @@ func (r *request) checkAccess() error {
 		return unix.EINVAL
 	}
 	if access&abi.AccessOnDemand != 0 {
-		return refusal.Unsupported("on-demand paging would give the device the Sentry's address space")
+		return r.checkPaging()
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/paging"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
 )
@@ -30,6 +31,8 @@ type transaction struct {
 	undo, after []func()
 	// rings is what ReserveQueues has set aside.
 	rings *pin.Charge
+	// paged is the on-demand region that the request registers.
+	paged *paging.Region
 	// removeFD takes back a new fd.
 	removeFD func()
 

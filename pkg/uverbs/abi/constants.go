@@ -148,3 +148,14 @@ const (
 
 // SendRequestSize is the size of struct ib_uverbs_send_wr.
 const SendRequestSize = 56
+
+// These are for on-demand paging.
+const (
+	// PagingCaps names a struct ib_uverbs_odp_caps, whose first byte has PagingImplicit.
+	PagingCaps     = "odp_caps"
+	PagingImplicit = 1 << 1
+
+	AttrAdviceList = 3
+	AdviceNoFault  = 2
+	adviceFlush    = 1
+)

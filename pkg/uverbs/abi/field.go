@@ -69,6 +69,8 @@ type Field struct {
 	MaskErrno unix.Errno
 	// Unlogged keeps a field of any kind out of traces, as Secret does.
 	Unlogged bool
+	// OffersPaging marks a Hidden output that is shown with on-demand paging.
+	OffersPaging bool
 
 	align int
 }
@@ -109,6 +111,8 @@ func (f Field) Within(mask uint64, errno unix.Errno) Field {
 	f.Mask, f.MaskErrno = mask, errno
 	return f
 }
+
+func (f Field) paging() Field { f.OffersPaging = true; return f }
 
 // Hiding makes the given bits of an output read as zero.
 func (f Field) Hiding(bits uint64) Field { f.Kind, f.Mask = Hidden, bits; return f }

@@ -89,7 +89,7 @@ const (
 	ParamFlags
 	ParamCompMask
 	ParamAttrMask
-	// ParamType is the type of a queue pair, a shared receive queue or a memory window.
+	// ParamType is the type of a queue pair, a shared receive queue, a memory window or an advice.
 	ParamType
 	// ParamEntries counts a completion queue's entries, or those to poll or post.
 	ParamEntries

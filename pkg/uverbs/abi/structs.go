@@ -61,14 +61,14 @@ var (
 	destroySRQResp = layout("destroy_srq_resp", U32("events_reported"))
 )
 
-// On-demand paging would follow the Sentry's address space, so it is not offered.
+// On-demand paging is hidden unless the proxy offers it.
 var (
 	queryDeviceResp = layout("query_device_resp",
-		Skip(60), U32("device_cap_flags").Hiding(deviceOnDemandPaging), Skip(112))
+		Skip(60), U32("device_cap_flags").Hiding(deviceOnDemandPaging).paging(), Skip(112))
 	exQueryDeviceResp = layout("ex_query_device_resp",
-		Skip(60), U32("base.device_cap_flags").Hiding(deviceOnDemandPaging), Skip(112),
-		U32("comp_mask"), U32("response_length"), Bytes("odp_caps", 24).Is(Hidden), Skip(16),
-		U64("device_cap_flags_ex").Hiding(deviceOnDemandPaging), Skip(64), U32("xrc_odp_caps").Is(Hidden), reserved32)
+		Skip(60), U32("base.device_cap_flags").Hiding(deviceOnDemandPaging).paging(), Skip(112),
+		U32("comp_mask"), U32("response_length"), Bytes(PagingCaps, 24).Is(Hidden).paging(), Skip(16),
+		U64("device_cap_flags_ex").Hiding(deviceOnDemandPaging).paging(), Skip(64), U32("xrc_odp_caps").Is(Hidden).paging(), reserved32)
 )
 
 func layout(name string, fields ...Field) *Struct { return NewStruct("ib_uverbs_"+name, fields...) }

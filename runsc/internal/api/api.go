@@ -36,6 +36,8 @@ const (
 	Obey = "RDMA.Obey"
 	// GetOrders returns the last orders.Book that the sandbox could read.
 	GetOrders = "RDMA.GetOrders"
+	// PageLazily takes Files, with the host's /dev/userfaultfd.
+	PageLazily = "RDMA.PageLazily"
 	// SetOutlet takes an Outlet.
 	SetOutlet = "RDMA.SetOutlet"
 )

@@ -69,6 +69,9 @@ func (extension) BeforeStart(runscConf *runsc.Config, c *container.Container) er
 	if err == nil && isRoot {
 		err = introduce(Located{c, absolute(runscConf.RootDir)}, runscConf.LogFilename)
 	}
+	if err == nil && isRoot && conf.ODP {
+		err = offerLazyPaging(c.Sandbox)
+	}
 	if err == nil {
 		err = sendContainer(conf, c, specutils.GPUFunctionalityRequested(c.Spec, runscConf))
 	}

@@ -99,6 +99,9 @@ func (HostFD) Ioctl(request []byte, _ bool) error {
 	return nil
 }
 
+// FD implements verbs.Host.FD.
+func (fd HostFD) FD() int { return int(fd) }
+
 // Close implements verbs.Host.Close.
 func (fd HostFD) Close() { _ = unix.Close(int(fd)) }
 

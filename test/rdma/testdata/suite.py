@@ -1,6 +1,6 @@
 """Runs the tests of rdma-core, and prints "result ID OUTCOME" for each.
 
-Usage: suite.py [ID...]
+Usage: suite.py [ID or MODULE...]
 
 A vendor's own tests run only on its devices.
 """
@@ -60,7 +60,7 @@ def main() -> None:
     faulthandler.enable()
     wanted = set(sys.argv[1:])
     tests = {test.id().removeprefix("tests."): test for test in load()}
-    left = [name for name in tests if not wanted or name in wanted]
+    left = [name for name in tests if not wanted or wanted & {name, name.partition(".")[0]}]
     # A test may crash or hang, also under runc. A new process then takes the rest.
     while left:
         started, starting = os.pipe()

@@ -23,6 +23,7 @@ var Driver = &driver.Driver{
 		"dma-buf, DEVX",
 	Tested:          driver.Emulated,
 	AddressesInRing: true,
+	Pages:           true,
 	Extension:       extension,
 	NewContext:      func(options driver.Options) driver.Context { return &context{options: options} },
 }

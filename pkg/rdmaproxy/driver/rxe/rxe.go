@@ -17,6 +17,7 @@ var Driver = &driver.Driver{
 	Supports:        "RC, UC and UD queue pairs, SRQs, memory windows, atomics, multicast",
 	Tested:          "run on the real kernel driver",
 	AddressesInRing: true,
+	Pages:           true,
 	FreesBoundQPs:   true,
 	Extension:       func(driver.Options) abi.Extension { return extension },
 	NewContext:      func(driver.Options) driver.Context { return rules{} },

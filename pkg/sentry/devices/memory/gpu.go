@@ -22,7 +22,7 @@ func (t Task) ForGPU() pin.Source { return gpuSource{t} }
 type gpuSource struct{ Task }
 
 func (s gpuSource) Pin(runs []pin.Run, start, length uint64, writable bool, allow func(pin.Copy) bool) ([]pin.Run, error) {
-	return s.pinStores(runs, addrRange(start, length), writable, false, allow)
+	return s.pages().pinStores(runs, addrRange(start, length), writable, false, allow)
 }
 
 // DevicePages is a part of a doorbell's mapping, or of a GPU's. It is no host memory, and so
@@ -36,7 +36,7 @@ type DevicePages struct {
 
 // PinDevice returns nil unless all of a range lies in one such mapping.
 func (t Task) PinDevice(ar hostarch.AddrRange, writable bool) *DevicePages {
-	ranges, err := t.pinRanges(ar, writable, func(pin.Copy) bool { return false })
+	ranges, err := t.pages().pinRanges(ar, writable, func(pin.Copy) bool { return false })
 	if err != nil {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/mm"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/paging"
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/pin"
 )
 
@@ -22,3 +23,6 @@ func isHuge(file *pgalloc.MemoryFile, _ uint64) bool { return file.HugepagesEnab
 func releasing(*pgalloc.MemoryFile) bool { return false }
 
 func isImage(memmap.File) bool { return false }
+
+// Memory implements verbs.Task.Memory.
+func (Task) Memory() paging.Memory { return nil }

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
@@ -23,14 +24,22 @@ func addrRange(start, length uint64) hostarch.AddrRange {
 
 // Pin implements pin.Source.Pin.
 func (t Task) Pin(runs []pin.Run, start, length uint64, writable bool, allow func(pin.Copy) bool) ([]pin.Run, error) {
-	return t.pinStores(runs, addrRange(start, length), writable, writable, allow)
+	return t.pages().pinStores(runs, addrRange(start, length), writable, writable, allow)
 }
 
+// pages is an address space, and the context in which to pin it.
+type pages struct {
+	ctx   context.Context
+	space *mm.MemoryManager
+}
+
+func (t Task) pages() pages { return pages{t.t, t.t.MemoryManager()} }
+
 // pinStores refuses files on disk if onlyWritable is set.
-func (t Task) pinStores(runs []pin.Run, ar hostarch.AddrRange, writable, onlyWritable bool, allow func(pin.Copy) bool) ([]pin.Run, error) {
-	pinned, err := t.pinRanges(ar, writable, allow)
+func (p pages) pinStores(runs []pin.Run, ar hostarch.AddrRange, writable, onlyWritable bool, allow func(pin.Copy) bool) ([]pin.Run, error) {
+	pinned, err := p.pinRanges(ar, writable, allow)
 	if err != nil {
-		return runs, t.explain(err, ar, pinned)
+		return runs, p.explain(err, ar, pinned)
 	}
 	var s store
 	for i, pr := range pinned {
@@ -50,19 +59,19 @@ func (t Task) pinStores(runs []pin.Run, ar hostarch.AddrRange, writable, onlyWri
 
 // pinRanges stops without an error where allow refuses. After an error, it has
 // unpinned the ranges that it returns.
-func (t Task) pinRanges(ar hostarch.AddrRange, writable bool, allow func(pin.Copy) bool) ([]mm.PinnedRange, error) {
+func (p pages) pinRanges(ar hostarch.AddrRange, writable bool, allow func(pin.Copy) bool) ([]mm.PinnedRange, error) {
 	if !ar.WellFormed() {
 		return nil, linuxerr.EFAULT
 	}
-	if t.t.Killed() {
+	if t := kernel.TaskFromContext(p.ctx); t != nil && t.Killed() {
 		return nil, unix.EINTR
 	}
 	stopped := false
-	ctx := withCommitGate(t.t, func(c pin.Copy) bool {
+	ctx := withCommitGate(p.ctx, func(c pin.Copy) bool {
 		stopped = !allow(c)
 		return !stopped
 	})
-	pinned, err := t.t.MemoryManager().Pin(ctx, ar, hostarch.AccessType{Read: true, Write: writable}, false)
+	pinned, err := p.space.Pin(ctx, ar, hostarch.AccessType{Read: true, Write: writable}, false)
 	if err == nil || stopped {
 		return pinned, nil
 	}
@@ -97,7 +106,7 @@ func checkPinnable(file memmap.File, s store, writable bool) error {
 }
 
 // explain names the cause of an error that came after the ranges in pinned.
-func (t Task) explain(err error, ar hostarch.AddrRange, pinned []mm.PinnedRange) error {
+func (p pages) explain(err error, ar hostarch.AddrRange, pinned []mm.PinnedRange) error {
 	if len(pinned) > 0 {
 		ar.Start = pinned[len(pinned)-1].Source.End
 	}
@@ -111,7 +120,7 @@ func (t Task) explain(err error, ar hostarch.AddrRange, pinned []mm.PinnedRange)
 	case !linuxerr.Equals(linuxerr.EPERM, err):
 		return pin.Fault("has pages that the sandbox cannot get")
 	}
-	readable, err := t.pinRanges(addrRange(uint64(ar.Start), uint64(hostarch.PageSize)), false, func(pin.Copy) bool { return false })
+	readable, err := p.pinRanges(addrRange(uint64(ar.Start), uint64(hostarch.PageSize)), false, func(pin.Copy) bool { return false })
 	if err != nil {
 		return pin.Inaccessible
 	}
@@ -124,7 +133,7 @@ func Releasing(k *kernel.Kernel) bool { return releasing(k.MemoryFile()) }
 
 // MappedPages returns the pages that any process of the sandbox maps.
 func MappedPages(k *kernel.Kernel) *pin.MappedPages {
-	pages, seen, stores := new(pin.MappedPages), make(map[*mm.MemoryManager]bool), make(map[memmap.File]store)
+	mapped, seen, stores := new(pin.MappedPages), make(map[*mm.MemoryManager]bool), make(map[memmap.File]store)
 	for _, t := range k.RootPIDNamespace().Tasks() {
 		var space *mm.MemoryManager
 		t.WithMuLocked(func(t *kernel.Task) { space = t.MemoryManager() })
@@ -137,9 +146,9 @@ func MappedPages(k *kernel.Kernel) *pin.MappedPages {
 				stores[file] = storeOf(file)
 			}
 			if stores[file] != nil {
-				pages.Add(stores[file], fr.Start, fr.Length())
+				mapped.Add(stores[file], fr.Start, fr.Length())
 			}
 		})
 	}
-	return pages
+	return mapped
 }

@@ -25,6 +25,9 @@ func (fd HostFD) Ioctl(request []byte, doorbell bool) error {
 	return nil
 }
 
+// FD implements verbs.Host.FD.
+func (fd HostFD) FD() int { return int(fd) }
+
 // Close implements verbs.Host.Close.
 func (fd HostFD) Close() { _ = unix.Close(int(fd)) }
 

@@ -48,12 +48,12 @@ func plan(thorough bool) []boot {
 	everyCard := []card.Kind{card.ConnectXRoCE, card.ConnectXRoCE, card.ConnectXInfiniBand, card.EFA, card.EFA, card.ConnectXEverything}
 	withoutCards := testSet{everyTest: everyTest, "cards": "", "gpu": "", "moving": ""}
 	onCards := testSet{
-		"cards": everyTest, "gpu": everyTest, "moving": everyTest, "memory": "TestModel TestACpusetBoundsRoom", "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
+		"cards": everyTest, "gpu": everyTest, "paging": everyTest, "moving": everyTest, "memory": "TestModel TestACpusetBoundsRoom", "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
 		"rdma": "TestVerbsOnLinux TestVerbs TestTransfers TestOverreachIsRefused TestEverythingIsReleased",
 		"runtime": "TestRevokeAtAnyMoment TestCheckpointRevokes TestRevokeLooksLikeRemoval TestRevokeWaitsForNoStalledVerb TestACardComesBackAfterAReload " +
 			"TestRulesConfineTenants TestPerftestUnderRules TestBadRulesStopCreate",
 	}
-	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc", "gpu": "TestTrialsEndAsUnderRunc"}
+	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc", "gpu": "TestTrialsEndAsUnderRunc", "paging": everyTest}
 	if thorough {
 		onCards["rdma"], onCards["cm"], behindIOMMU["cards"] = everyTest, everyTest, everyTest
 	}

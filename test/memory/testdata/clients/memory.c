@@ -129,6 +129,35 @@ static int register_range(struct command *c)
 	return regions[c->region] ? 0 : -1;
 }
 
+// Registers an on-demand region.
+static int page_range(struct command *c)
+{
+	struct ibv_mr *mr = ibv_reg_mr(loop.pd, at(c), c->length, IBV_ACCESS_ON_DEMAND | (c->writable ? READ_WRITE : IBV_ACCESS_REMOTE_READ));
+
+	regions[c->region] = mr;
+	return mr ? 0 : -1;
+}
+
+// Has the card read a page of each huge page in an on-demand region, until it is refused one.
+static int fault_range(struct command *c)
+{
+	static char page[PAGE];
+	struct range part = range_of(regions[c->region]);
+	struct ibv_mr *copy = ibv_reg_mr(loop.pd, page, 8, READ_WRITE);
+	enum ibv_wc_status status = IBV_WC_SUCCESS;
+
+	if (!copy)
+		return -1;
+	for (size_t i = 0; i < c->length && status == IBV_WC_SUCCESS; i += HUGE_PAGE, part.address += HUGE_PAGE) {
+		post(loop.initiator, IBV_WR_RDMA_READ, range_of(copy), part);
+		status = next_completion(loop.cq);
+	}
+	if (status != IBV_WC_SUCCESS)
+		reconnect(&loop);
+	strcpy(c->answer, status == IBV_WC_SUCCESS ? "ok" : "refused");
+	return ibv_dereg_mr(copy);
+}
+
 static int deregister(struct command *c)
 {
 	return (errno = ibv_dereg_mr(regions[c->region])) ? -1 : 0;
@@ -304,7 +333,7 @@ static const struct {
 	{"fragment", fragment}, {"register", register_range}, {"deregister", deregister}, {"windows", register_windows},
 	{"check", check_region}, {"pester", pester}, {"fork", fork_child}, {"reap", reap}, {"pipes", fill_pipes},
 	{"gpu_pin", gpu_pin}, {"gpu_system", gpu_system}, {"gpu_managed", gpu_managed}, {"gpu_pass", gpu_pass},
-	{"gpu_release", gpu_release}, {"charged", charged}, {NULL},
+	{"gpu_release", gpu_release}, {"page", page_range}, {"fault", fault_range}, {"charged", charged}, {NULL},
 };
 
 static void run(struct command *c)

@@ -24,11 +24,17 @@ var (
 			"device_frequency_khz": 1e6, "device_frequency_mhz": 1e3, "umr_extended_translation_offset": 1, "null_mkey": 1, "imaicl": 1,
 			// BlueFlame, and the send queue on which the driver tries it.
 			"bf": 1, "log_bf_reg_size": 9, "log_max_sq": 16,
-			// On-demand paging, for no transport. The driver needs it for dma-bufs.
-			"pg": 1,
+			// On-demand paging, which dma-bufs need too.
+			"pg": 1, "fixed_buffer_size": 1, "hca_cap_2": 1,
 			// DEVX.
 			"log_max_uctx": 16, "log_max_umem": 16,
 		}},
+		2: {"odp_cap.transport_page_fault_scheme_cap", layout.Values{
+			"rc_odp_caps.send": 1, "rc_odp_caps.receive": 1, "rc_odp_caps.write": 1, "rc_odp_caps.read": 1, "rc_odp_caps.atomic": 1,
+			"rc_odp_caps.srq_receive": 1, "ud_odp_caps.send": 1,
+		}},
+		// With five levels of page tables, a part of an implicit region has 16 GiB.
+		32: {"cmd_hca_cap_2", layout.Values{"max_mkey_log_entity_size_fixed_buffer": 34}},
 		3: {"atomic_caps", layout.Values{
 			"atomic_operations": 3, "atomic_size_qp": 8, "atomic_size_dc": 8,
 			"atomic_req_8B_endianness_mode": 1, "supported_atomic_req_8B_endianness_mode_1": 1,

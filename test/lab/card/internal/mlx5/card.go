@@ -76,6 +76,11 @@ type state struct {
 	keys       map[uint32]*memoryKey
 	umems      map[uint32]*umem
 	waiting    map[*queuePair]bool
+	// faults holds, by its token, the queue pair whose request waits for each.
+	faults    map[uint32]*queuePair
+	lastToken uint32
+	// metAbsentPage says why the last key did not resolve.
+	metAbsentPage bool
 	// gsi is queue pair 1, which carries the connection manager's datagrams.
 	gsi *queuePair
 }
@@ -103,6 +108,7 @@ func (c *Card) Reset() {
 		gids: map[uint32]gid{}, gidEntries: map[uint32][]byte{}, uars: map[uint32]bool{}, contexts: map[uint32]bool{},
 		eqs: map[uint32]*eventQueue{}, cqs: map[uint32]*completionQueue{}, qps: map[uint32]*queuePair{},
 		srqs: map[uint32]*sharedQueue{}, keys: map[uint32]*memoryKey{}, umems: map[uint32]*umem{}, waiting: map[*queuePair]bool{},
+		faults: map[uint32]*queuePair{},
 	}
 }
 

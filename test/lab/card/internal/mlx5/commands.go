@@ -66,11 +66,12 @@ func handlers() map[string]handler {
 		"MODIFY_CQ":  (*Card).modifyCQ,
 		"DESTROY_CQ": func(c *Card, in, _ layout.View) status { return destroy(c.cqs, in) },
 
-		"CREATE_MKEY":  (*Card).createKey,
-		"QUERY_MKEY":   (*Card).queryKey,
-		"DESTROY_MKEY": func(c *Card, in, _ layout.View) status { return destroy(c.keys, in) },
-		"CREATE_UMEM":  (*Card).createUmem,
-		"DESTROY_UMEM": func(c *Card, in, _ layout.View) status { return destroy(c.umems, in) },
+		"CREATE_MKEY":       (*Card).createKey,
+		"QUERY_MKEY":        (*Card).queryKey,
+		"DESTROY_MKEY":      func(c *Card, in, _ layout.View) status { return destroy(c.keys, in) },
+		"PAGE_FAULT_RESUME": (*Card).resumeFault,
+		"CREATE_UMEM":       (*Card).createUmem,
+		"DESTROY_UMEM":      func(c *Card, in, _ layout.View) status { return destroy(c.umems, in) },
 
 		"CREATE_RMP":     (*Card).createSRQ,
 		"MODIFY_RMP":     (*Card).modifySRQ,

@@ -12,6 +12,7 @@ const entrySize = 64
 const (
 	eventCompletion = 0
 	eventCommand    = 0xa
+	eventPageFault  = 0xc
 	eventSRQLimit   = 0x14
 	eventDrained    = 0x1c
 )

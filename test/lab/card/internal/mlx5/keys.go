@@ -77,7 +77,9 @@ type memoryKey struct {
 	table []byte
 
 	// The rest follows from those two.
-	pages             *pci.Buffer
+	pages *pci.Buffer
+	// present takes its place for an on-demand region, with a buffer for each entry.
+	present           map[uint64]*pci.Buffer
 	free, unbounded   bool
 	variant           byte
 	rights            right
@@ -85,7 +87,13 @@ type memoryKey struct {
 	mode, start, size uint64
 }
 
-func (k *memoryKey) release() { k.pages.Release() }
+func (k *memoryKey) release() {
+	k.pages.Release()
+	for _, page := range k.present {
+		page.Release()
+	}
+	k.present = nil
+}
 
 func (c *Card) createKey(in, out layout.View) status {
 	if in.Is("mkey_umem_valid") {
@@ -107,8 +115,14 @@ func (c *Card) loadKey(k *memoryKey) {
 	k.free, k.unbounded, k.variant, k.rights = ctx.Is("free"), ctx.Is("length64"), byte(ctx.Get("mkey_7_0")), right(ctx.Raw[2])
 	k.pd, k.mode = ctx.ID("pd"), ctx.Get("access_mode_4_2")<<2|ctx.Get("access_mode_1_0")
 	k.start, k.size = ctx.Get("start_addr"), ctx.Get("len")
-	k.pages.Release()
-	if !k.free && k.mode == modePages {
+	k.release()
+	if k.free || k.mode != modePages {
+		return
+	}
+	if k.hasAbsentPages() {
+		k.present = make(map[uint64]*pci.Buffer)
+		c.followEntries(k, 0, uint64(len(k.table))/pageEntrySize)
+	} else {
 		shift := ctx.Get("log_page_size")
 		list := pci.PageList{Pages: addresses(k.table), Shift: shift, Offset: k.start % (1 << shift), Size: k.size}
 		k.pages = c.Hold("memory region", list, k.rights&anyWrite != 0)
@@ -143,6 +157,10 @@ func (c *Card) rewriteKey(qp *queuePair, w request) syndrome {
 	}
 	k.table = append(k.table, make([]byte, max(0, at+len(table)-len(k.table)))...)
 	copy(k.table[at:], table)
+	if changesContext := be.Uint64(control[8:]) != 0; k.present != nil && !changesContext {
+		c.followEntries(k, uint64(at/pageEntrySize), uint64((at+len(table))/pageEntrySize))
+		return succeeded
+	}
 	for bit, members := range umrMembers {
 		if be.Uint64(control[8:])>>bit&1 != 0 {
 			k.ctx.Take(ctx, members...)
@@ -161,6 +179,10 @@ func (c *Card) invalidate(key uint32) {
 
 // resolve appends the memory behind a key and an address, if the key allows it.
 func (c *Card) resolve(to pci.Pieces, pd, key uint32, addr, length uint64, need right) (pci.Pieces, bool) {
+	return c.resolvePart(to, pd, key, addr, length, need, need&anyWrite != 0)
+}
+
+func (c *Card) resolvePart(to pci.Pieces, pd, key uint32, addr, length uint64, need right, write bool) (pci.Pieces, bool) {
 	if length == 0 || key == nullKey {
 		return append(to, make([]byte, length)), true
 	}
@@ -178,24 +200,29 @@ func (c *Card) resolve(to pci.Pieces, pd, key uint32, addr, length uint64, need 
 	}
 	switch k.mode {
 	case modePhysical:
-		return c.Gather(to, addr, length, need&anyWrite != 0), true
+		return c.Gather(to, addr, length, write), true
 	case modePages:
-		return k.pages.Gather(to, offset, length, need&anyWrite != 0), true
+		if k.present != nil {
+			return c.gatherPaged(to, k, offset, length, write)
+		}
+		return k.pages.Gather(to, offset, length, write), true
 	case modeMemic:
 		return append(to, c.memic[(k.start+offset)%memicSize:][:length]), true
 	case modeKeys, modeEqualKeys:
-		return c.resolveIndirect(to, k, offset, length)
+		return c.resolveIndirect(to, k, offset, length, write)
 	}
 	return nil, false
 }
 
-func (c *Card) resolveIndirect(to pci.Pieces, k *memoryKey, offset, length uint64) (_ pci.Pieces, ok bool) {
+func (c *Card) resolveIndirect(to pci.Pieces, k *memoryKey, offset, length uint64, write bool) (_ pci.Pieces, ok bool) {
 	// Equal ranges are aligned, as pages are.
 	each := uint64(1) << k.ctx.Get("log_page_size")
+	table := k.table
 	if k.mode == modeEqualKeys {
 		offset += k.start % each
+		table, offset = table[min(offset/each, uint64(len(table))/segmentSize)*segmentSize:], offset%each
 	}
-	for table := k.table; len(table) >= segmentSize && length > 0; table = table[segmentSize:] {
+	for ; len(table) >= segmentSize && length > 0; table = table[segmentSize:] {
 		size := uint64(be.Uint32(table))
 		if k.mode == modeEqualKeys {
 			size = each
@@ -205,7 +232,11 @@ func (c *Card) resolveIndirect(to pci.Pieces, k *memoryKey, offset, length uint6
 			continue
 		}
 		part := min(length, size-offset)
-		if to, ok = c.resolve(to, k.pd, be.Uint32(table[4:]), be.Uint64(table[8:])+offset, part, 0); !ok {
+		if implicit := k.unbounded; implicit && be.Uint32(table[4:]) == nullKey {
+			c.metAbsentPage = true
+			return nil, false
+		}
+		if to, ok = c.resolvePart(to, k.pd, be.Uint32(table[4:]), be.Uint64(table[8:])+offset, part, 0, write); !ok {
 			return nil, false
 		}
 		offset, length = 0, length-part

@@ -30,6 +30,7 @@ type queuePair struct {
 	sent, received uint16
 	// blocked is when the next request first found its receiver unready.
 	blocked time.Time
+	fault   faultState
 }
 
 func (qp *queuePair) release() {
@@ -85,7 +86,7 @@ func transition(to uint64, members ...string) handler {
 		}
 		switch qp.state = to; to {
 		case stateReset:
-			qp.sent, qp.received = 0, 0
+			qp.sent, qp.received, qp.fault = 0, 0, noFault
 		case stateInit:
 			// The kernel's queue pair for UMRs is created without a domain.
 			if qp.pd == 0 {

@@ -33,6 +33,8 @@ const (
 	peerHasNoReceive syndrome = 0x16
 	// peerGone is reported as peerNotConnected, at once.
 	peerGone syndrome = 0xff
+	// awaitsPage is never reported.
+	awaitsPage syndrome = 0xfe
 )
 
 const (
@@ -107,6 +109,9 @@ func (qp *queuePair) fail() {
 // run works off what has been posted to a queue pair.
 func (c *Card) run(qp *queuePair) {
 	for qp.sendBytes > 0 && qp.state >= stateRTS && qp.sent != uint16(qp.record.word(1)) {
+		if qp.fault == faultRaised && qp.state != stateError {
+			return
+		}
 		if c.wireIsBusy() || !c.runNext(qp) {
 			c.wakeLater(qp)
 			return
@@ -138,6 +143,8 @@ func (c *Card) runNext(qp *queuePair) bool {
 		if time.Since(qp.blocked) < patience || qp.patient && done.syndrome == peerHasNoReceive {
 			return false
 		}
+	case awaitsPage:
+		return false
 	case peerGone:
 		done.syndrome = peerNotConnected
 	default:
@@ -146,7 +153,7 @@ func (c *Card) runNext(qp *queuePair) bool {
 	// as only the copy in the UAR asks.
 	blueFlameTest := qp.service == serviceEthernet && w.opcode() == opNop && qp.sent == 0
 	c.occupyWire(uint64(done.length))
-	qp.sent, qp.blocked = qp.sent+uint16(len(w)/entrySize), time.Time{}
+	qp.sent, qp.blocked, qp.fault = qp.sent+uint16(len(w)/entrySize), time.Time{}, noFault
 	if done.syndrome != succeeded {
 		done.opcode = cqeRequestError
 		qp.fail()
@@ -180,7 +187,7 @@ func (c *Card) perform(qp *queuePair, w request) (length uint32, result syndrome
 	case opSend, opSendImm, opSendInvalidate:
 		data, ok := c.segments(qp.pd, rest, localRead)
 		if !ok {
-			return 0, failedLocalAccess
+			return 0, c.localFailure(qp, inSendOrWrite)
 		}
 		return uint32(data.Len()), peer.receive(qp, w, data, uint32(data.Len()), 0)
 	case opWrite, opWriteImm:
@@ -201,12 +208,16 @@ func (c *Card) access(qp, peer *queuePair, w request, segments []byte, here, the
 		rest = rest[segmentSize:]
 	}
 	local, ok := c.segments(qp.pd, rest, here)
-	if !ok {
-		return 0, failedLocalAccess
+	if !ok && here == localRead {
+		return 0, c.localFailure(qp, inSendOrWrite)
+	} else if !ok {
+		return 0, c.localFailure(qp, inReadOrAtomic)
 	}
 	length := local.Len()
 	remote, ok := peer.card.resolve(nil, peer.pd, key, addr, length, there)
 	switch {
+	case !ok && peer.card.faultAt(qp, key, addr, length, there):
+		return 0, awaitsPage
 	case !ok:
 		return 0, failedRemoteAccess
 	case there == remoteRead:
@@ -248,11 +259,13 @@ func (c *Card) sendDatagram(qp *queuePair, w request) (uint32, syndrome) {
 	av, rest := parseAddressVector(w[segmentSize:])
 	data, ok := c.segments(qp.pd, rest, localRead)
 	if !ok {
-		return 0, failedLocalAccess
+		return 0, c.localFailure(qp, inSendOrWrite)
 	}
 	if peer := c.find(av); peer != nil && peer.receives() {
 		header, flags := c.routeHeader(av, data.Len())
-		peer.receive(qp, w, append(pci.Pieces{header}, data...), uint32(grhSize+data.Len()), flags)
+		if peer.receive(qp, w, append(pci.Pieces{header}, data...), uint32(grhSize+data.Len()), flags) == awaitsPage {
+			return 0, awaitsPage
+		}
 	}
 	return uint32(data.Len()), succeeded
 }
@@ -264,22 +277,29 @@ func (qp *queuePair) hasReceive() bool {
 	return qp.receiveBytes > 0 && qp.received != uint16(qp.record.word(0))
 }
 
-// takeReceive returns the next receive's index, its domain and its segments.
-func (qp *queuePair) takeReceive() (index uint16, pd uint32, segments []byte) {
+// nextReceive returns the next receive's index, its domain and its segments.
+func (qp *queuePair) nextReceive() (index uint16, pd uint32, segments []byte) {
+	if srq := qp.card.srqs[qp.srq]; srq != nil {
+		return srq.head, srq.pd, srq.headEntry()[segmentSize:]
+	}
+	return qp.received, qp.pd, qp.rings.At(uint64(qp.received)*qp.receiveStride%qp.receiveBytes, qp.receiveStride, false)
+}
+
+func (srq *sharedQueue) headEntry() []byte {
+	return srq.ring.At(uint64(srq.head)*srq.stride%srq.ring.Size, srq.stride, false)
+}
+
+func (qp *queuePair) takeReceive() {
 	srq := qp.card.srqs[qp.srq]
 	if srq == nil {
-		index = qp.received
 		qp.received++
-		return index, qp.pd, qp.rings.At(uint64(index)*qp.receiveStride%qp.receiveBytes, qp.receiveStride, false)
+		return
 	}
-	index = srq.head
-	entry := srq.ring.At(uint64(index)*srq.stride%srq.ring.Size, srq.stride, false)
-	srq.head, srq.taken = be.Uint16(entry[2:]), srq.taken+1
+	srq.head, srq.taken = be.Uint16(srq.headEntry()[2:]), srq.taken+1
 	if uint16(srq.record.word(0))-srq.taken < srq.limit {
 		srq.limit = 0
 		qp.card.raise(eventSRQLimit, qp.srq)
 	}
-	return index, srq.pd, entry[segmentSize:]
 }
 
 // receive takes a message, and returns what its sender is told.
@@ -288,8 +308,20 @@ func (qp *queuePair) receive(from *queuePair, w request, data pci.Pieces, length
 		return peerHasNoReceive
 	}
 	c := qp.card
+	index, pd, segments := qp.nextReceive()
+	if w.opcode() == opWriteImm {
+		segments = nil
+	}
+	kind, queue := uint32(inReceive), qp.id
+	if c.srqs[qp.srq] != nil {
+		kind, queue = inSharedReceive, qp.srq
+	}
+	room, ok := c.segments(pd, segments, localWrite)
+	if !ok && c.faultIn(from, kind, queue, index) {
+		return awaitsPage
+	}
+	qp.takeReceive()
 	carry(from.card, c, uint64(length))
-	index, pd, segments := qp.takeReceive()
 	done := completion{
 		opcode: cqeSend, index: index, qp: qp.id, user: qp.user, lid: from.card.lid, source: flags | from.id,
 		immediate: w.immediate(), length: length, solicited: w.solicited(),
@@ -302,7 +334,7 @@ func (qp *queuePair) receive(from *queuePair, w request, data pci.Pieces, length
 	}
 	switch w.opcode() {
 	case opWriteImm:
-		done.opcode, segments = cqeWriteImm, nil
+		done.opcode = cqeWriteImm
 	case opSendImm:
 		done.opcode = cqeSendImm
 	case opSendInvalidate:
@@ -310,7 +342,7 @@ func (qp *queuePair) receive(from *queuePair, w request, data pci.Pieces, length
 		c.invalidate(w.immediate())
 	}
 	told := succeeded
-	switch room, ok := c.segments(pd, segments, localWrite); {
+	switch {
 	case !ok:
 		done.syndrome, told = failedLocalAccess, failedRemotely
 	case room.Len() < data.Len():

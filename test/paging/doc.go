@@ -1,0 +1,2 @@
+// Package paging tests on-demand regions, on Soft-RoCE and on the emulated ConnectX.
+package paging
