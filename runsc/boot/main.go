@@ -37,7 +37,10 @@ func Main() {
 }
 
 // sentryExtension implements loader.Extension. It has a proxy from Boot on.
-type sentryExtension struct{ *proxy }
+type sentryExtension struct {
+	*proxy
+	forked *paging.Pager
+}
 
 // NeedsOneCred is true where there may be rdma_cm. The host takes a write to that only
 // with the very credentials that opened it.
@@ -53,6 +56,14 @@ func (e *sentryExtension) ContainerStarting(id string) error {
 	return e.proxy.ContainerStarting(id)
 }
 
+// Fork starts the template of the shadows.
+func (e *sentryExtension) Fork(conf *runsc.Config) (err error) {
+	if conf.RDMAProxyODP {
+		e.forked, err = paging.New()
+	}
+	return err
+}
+
 // Boot makes the proxy, and sets the other extensions. A sandbox without RDMA has none.
 func (e *sentryExtension) Boot(args *loader.Args) error {
 	conf, err := config.FromRunsc(args.Conf)
@@ -63,13 +74,7 @@ func (e *sentryExtension) Boot(args *loader.Args) error {
 	conf.LendsNetRaw = args.Conf.Network == runsc.NetworkHost && args.Conf.EnableRaw
 	conf.HasNodes = pin.HostHasSeveralNodes()
 	conf.HasGPU = specutils.NVProxyEnabled(args.Spec, args.Conf)
-	var pager *paging.Pager
-	if conf.ODP {
-		if pager, err = paging.New(); err != nil {
-			return err
-		}
-	}
-	p := newProxy(conf, args.Spec, args.TotalHostMem, pager)
+	p := newProxy(conf, args.Spec, args.TotalHostMem, e.forked)
 	if err := p.metrics.register(p); err != nil {
 		return err
 	}

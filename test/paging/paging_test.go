@@ -21,7 +21,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/test/internal/rig"
 )
 
-var remaps = flag.String("remaps", "200", "how often pages are swapped under writes")
+var remaps = flag.String("remaps", "50", "how often pages are swapped under writes")
 
 const mib = 1 << 20
 

@@ -64,7 +64,7 @@ func TestOrdersOutliveEverySandbox(t *testing.T) {
 	assert.Contains(t, rdma(t, "stats", "--json"), `"sandbox": "`+ten.ID)
 	socket := filepath.Join(rig.TempDir(t), "metrics.sock")
 	rig.Spawn(t, ten.Command("--metric-server="+socket, "metric-server"))
-	assert.Regexp(t, `runsc_rdma_node_orders\{.*state="kept_out",tenant="`+ten.ID, scrape(t, socket))
+	assert.Regexp(t, `runsc_meta_rdma_node_orders\{.*state="kept_out",tenant="`+ten.ID, scrape(t, socket, "rdma_node_orders"))
 	assert.Contains(t, rdma(t, "resume", "--all"), ten.ID)
 	assert.Empty(t, rdma(t, "resume", ten.ID))
 }

@@ -95,7 +95,10 @@ func TestPodIsolation(t *testing.T) {
 
 	t.Run("a bad device fails only its container", func(t *testing.T) {
 		renumber := func(major, minor int64) rig.Config {
-			return rig.Config{Edit: func(spec *specs.Spec) { spec.Linux.Devices[0].Major, spec.Linux.Devices[0].Minor = major, minor }}
+			return rig.Config{Edit: func(spec *specs.Spec) {
+				spec.Linux.Devices[0].Major, spec.Linux.Devices[0].Minor = major, minor
+				spec.Linux.Resources.Devices = append(spec.Linux.Resources.Devices, specs.LinuxDeviceCgroup{Allow: true, Type: "c", Major: &major, Minor: &minor, Access: "rw"})
+			}}
 		}
 		for want, cfg := range map[string]rig.Config{
 			"does not exist on the host":                           renumber(231, 222),
@@ -151,7 +154,7 @@ func TestPodBudgets(t *testing.T) {
 	})
 
 	t.Run("metrics", func(t *testing.T) {
-		text := scrape(t, socket)
+		text := scrape(t, socket, "runsc_rdma_")
 		value := func(name string, labels ...string) int {
 			for line := range strings.Lines(text) {
 				lacks := func(label string) bool { return !strings.Contains(line, label) }
@@ -174,7 +177,7 @@ func TestPodBudgets(t *testing.T) {
 
 		served := metricNames(strings.Join(regexp.MustCompile(`(?m)^# TYPE .*`).FindAllString(text, -1), "\n"))
 		// There is no order to show.
-		served = metricNames(strings.Join(append(served, "runsc_rdma_node_orders"), " "))
+		served = metricNames(strings.Join(append(served, "runsc_meta_rdma_node_orders"), " "))
 		assert.Equal(t, served, metricNames(readFile(t, "../../docs/reference.md")), "the manual lists what is served")
 		assert.Subset(t, served, metricNames(readFile(t, "../../deploy/prometheus/alerts.yaml")))
 	})
@@ -213,7 +216,7 @@ func TestPodBudgets(t *testing.T) {
 }
 
 func metricNames(text string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(`runsc_rdma_[a-z_]+`).FindAllString(text, -1))))
+	return slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(`runsc_(meta_)?rdma_[a-z_]+`).FindAllString(text, -1))))
 }
 
 func readFile(t *testing.T, path string) string {
@@ -225,7 +228,7 @@ func readFile(t *testing.T, path string) string {
 
 // scrape returns what the metric server at a Unix socket serves, once it has
 // found the sandbox.
-func scrape(t *testing.T, socket string) (text string) {
+func scrape(t *testing.T, socket, want string) (text string) {
 	t.Helper()
 	client := http.Client{Timeout: rig.Patience, Transport: &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -239,8 +242,8 @@ func scrape(t *testing.T, socket string) (text string) {
 		}
 		defer response.Body.Close()
 		body, err := io.ReadAll(response.Body)
-		if text = string(body); err == nil && !strings.Contains(text, "runsc_rdma_") {
-			err = fmt.Errorf("no RDMA metrics in:\n%s", text)
+		if text = string(body); err == nil && !strings.Contains(text, want) {
+			err = fmt.Errorf("no %s in:\n%s", want, text)
 		}
 		return err
 	})

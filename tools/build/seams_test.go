@@ -39,6 +39,7 @@ var seams = []seam{
 	{"32-hugetlb", "pkg/sentry/fsimpl/gofer", ".", `\.mmapFile\.SetFD$`, "a regular file's fd must be set with setMMapFile"},
 	{"33-pinned-huge-pages", "pkg/sentry", ".", `\.(Decommit|decommit\w*|[mM]anuallyZero)$`, "a page that is pinned must keep its contents and its frame"},
 	{"40-nvproxy-pins", "pkg/sentry/devices/nvproxy", ".", `^unix\.(Raw)?Syscall6?$|^unix\.Close$|\.Pin$`, "the extension must see each ioctl, pin and close"},
+	{"36-watched-mappings", "pkg/sentry/mm", ".", `\.(pmas\.Remove\w*|vmas\.(Insert|Remove)\w*|unmapASLocked)$`, "a change of a range's pages or rights must be told to noteChange"},
 }
 
 // calls returns a line for each of the seam's calls in gVisor as upstream has it.

@@ -48,7 +48,7 @@ type Pager struct {
 	spaces map[any]*space
 }
 
-// New must come before the Sentry's seccomp filter.
+// New must come before the platform, as shadow.Start must.
 func New() (*Pager, error) {
 	template, err := shadow.Start()
 	return &Pager{template: template, spaces: make(map[any]*space)}, err

@@ -49,7 +49,7 @@ type layout struct {
 	commands, receive, listen uint64
 }
 
-// Start forks the template. It must come before the Sentry's seccomp filter.
+// Start forks the template. It must come before any seccomp filter, and any sealed mapping.
 func Start() (*Template, error) {
 	// The hint is an address for the host, and points to nothing.
 	memory, err := unix.MmapPtr(-1, 0, unsafe.Add(nil, ownHint), uintptr(pageSize+fixedSize+commandSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)

@@ -1,9 +1,11 @@
 // Runs one case on on-demand regions: paged CASE [COUNT].
 #include "common.h"
 
+#include <pthread.h>
 #include <sys/shm.h>
 
 #define ON_DEMAND (READ_WRITE | IBV_ACCESS_ON_DEMAND)
+#define IN_FLIGHT 2
 #define GIB ((size_t)1 << 30)
 #define READ_AND_WRITE (PROT_READ | PROT_WRITE)
 
@@ -102,7 +104,7 @@ static void follow_changes(const struct ibv_mr *mr, char *at)
 	CHECK(is_hole(mr, at + PAGE));
 	shares(mr, at);
 
-	CHECK(shmat(segment, far, SHM_REMAP) == far && shmctl(segment, IPC_RMID, NULL) == 0);
+	CHECK(munmap(far, PAGE) == 0 && shmat(segment, far, 0) == far && shmctl(segment, IPC_RMID, NULL) == 0);
 	shares(mr, far);
 	CHECK_EQUAL(shmdt(far), 0);
 	CHECK(is_hole(mr, far));
@@ -126,38 +128,50 @@ static void follow(void)
 	CHECK_EQUAL(ibv_dereg_mr(mr), 0);
 }
 
-// Swaps two sets of pages under writes. The emulated card reports any touch of a marked page.
+static _Atomic long written;
+
+// Keeps writes in flight, to each page of a region in turn.
+static void *write_for_ever(void *region)
+{
+	struct ibv_mr *mr = region;
+
+	for (long i = 0;; i++) {
+		post(loop.initiator, IBV_WR_RDMA_WRITE, part(own, own->addr, PAGE / 2), part(mr, mr->addr + i * PAGE % mr->length + PAGE / 2, PAGE / 2));
+		if (i >= IN_FLIGHT - 1) {
+			COMPLETE(loop.cq);
+			written++;
+		}
+		usleep(500);
+	}
+}
+
+// Swaps two sets of pages under those. The emulated card reports any touch of a marked page.
 static void remap(void)
 {
-	static const char mark[] = "not for the card";
-	enum { SET = 4 * PAGE, WRITTEN = 256 };
+	enum { SET = 2 * PAGE };
 	int file = new_file(2 * SET);
 	char *both = map(NULL, 2 * SET, READ_AND_WRITE, MAP_SHARED, file, 0), *at = map(NULL, SET, READ_AND_WRITE, MAP_SHARED, file, 0);
-	struct ibv_mr *mr = page(at, SET);
-	long stale = 0, late = 0;
+	pthread_t writer;
+	long stale = 0;
 
 	memset(own->addr, 'x', PAGE);
+	CHECK_EQUAL(pthread_create(&writer, NULL, write_for_ever, page(at, SET)), 0);
 	for (long i = 0; i < count; i++) {
 		char *old = both + i % 2 * SET, *new = both + (i + 1) % 2 * SET;
 
 		memset(new, 0, SET);
-		for (int n = 0; n < QUEUE_DEPTH; n++) {
-			// Half are posted before the swap, and half after it.
-			if (n == QUEUE_DEPTH / 2) {
-				map(at, SET, READ_AND_WRITE, MAP_SHARED, file, new - both);
-				memset(old, 0, SET);
-				for (size_t offset = 0; offset < SET; offset += PAGE)
-					strcpy(old + offset, mark);
-			}
-			post(loop.initiator, IBV_WR_RDMA_WRITE, part(own, own->addr, WRITTEN), part(mr, at + n % 4 * PAGE + WRITTEN * (1 + n / 8), WRITTEN));
-		}
-		for (int n = 0; n < QUEUE_DEPTH; n++)
-			COMPLETE(loop.cq);
+		map(at, SET, READ_AND_WRITE, MAP_SHARED, file, new - both);
+		memset(old, 0, SET);
+		for (size_t offset = 0; offset < SET; offset += PAGE)
+			strcpy(old + offset, "not for the card");
+		for (long enough = written + 2 * IN_FLIGHT; written < enough;)
+			usleep(1000);
 		stale += memchr(old, 'x', SET) != NULL;
-		late += new[3 * PAGE + WRITTEN] == 'x';
+		CHECK(stale || memchr(new, 'x', SET));
 	}
-	printf("%ld remaps, %ld with a write in flight, %ld stale\n", count, late, stale);
+	printf("%ld remaps under %ld writes, %ld stale\n", count, written, stale);
 	CHECK_EQUAL(stale, 0);
+	_exit(0);
 }
 
 // Has the card touch memory until it is refused, and then shows that all still works.

@@ -33,8 +33,7 @@ var (
 			"rc_odp_caps.send": 1, "rc_odp_caps.receive": 1, "rc_odp_caps.write": 1, "rc_odp_caps.read": 1, "rc_odp_caps.atomic": 1,
 			"rc_odp_caps.srq_receive": 1, "ud_odp_caps.send": 1,
 		}},
-		// With five levels of page tables, a part of an implicit region has 16 GiB.
-		32: {"cmd_hca_cap_2", layout.Values{"max_mkey_log_entity_size_fixed_buffer": 34}},
+		32: {"cmd_hca_cap_2", layout.Values{"umr_log_entity_size_5": 1}},
 		3: {"atomic_caps", layout.Values{
 			"atomic_operations": 3, "atomic_size_qp": 8, "atomic_size_dc": 8,
 			"atomic_req_8B_endianness_mode": 1, "supported_atomic_req_8B_endianness_mode_1": 1,
@@ -71,6 +70,10 @@ func (c *Card) queryCapabilities(in, out layout.View) status {
 		}
 	}
 	add(commonCapabilities)
+	if in.Get("op_mod")>>1 == 32 {
+		// With five levels of page tables, a part of an implicit region has 16 GiB. 6.12's header lacks this.
+		claim{"max_mkey_log_entity_size_fixed_buffer", 0x3a2, 6, 34}.set(out.Bytes("capability"))
+	}
 	if c.roce {
 		add(roceCapabilities)
 	}
