@@ -1,16 +1,25 @@
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+DEADCODE := golang.org/x/tools/cmd/deadcode@v0.51.0
 # The patched gVisor serves the code with and without the hooks. golangci-lint
 # cannot take -modfile, so it gets a workspace.
 LINT = GOFLAGS=-trimpath GOWORK=$(CURDIR)/_build/lint.work _build/tools/golangci-lint run
 
-.PHONY: lint cross-check
+.PHONY: lint checklocks deadcode cross-check
 
 cross-check: ## Compile the product for arm64
 	$(BUILD_TOOL) -arch=arm64 go build ./pkg/... ./runsc/... ./tools/bench/... ./tools/installer
 
-lint: ## Run go vet and golangci-lint
+lint: checklocks ## Run go vet, checklocks and golangci-lint
 	$(BUILD_TOOL) -tags=image,lab,nccl,k8s,released,native go vet ./...
 	GOBIN=$(CURDIR)/_build/tools go install $(GOLANGCI_LINT)
 	{ grep '^go ' go.mod; echo 'use ..'; echo 'replace gvisor.dev/gvisor => ./gvisor'; } >_build/lint.work
 	$(LINT) --build-tags=rdmahooks ./...
 	$(LINT) --disable=unused $(sort $(dir $(shell grep -rl '^//go:build !rdmahooks' pkg runsc)))
+
+checklocks:
+	GOBIN=$(CURDIR)/_build/tools go install gvisor.dev/gvisor/tools/checklocks/cmd/checklocks@$$(go list -m -f '{{.Version}}' gvisor.dev/gvisor)
+	go vet -trimpath -vettool=$(CURDIR)/_build/tools/checklocks -inferred=false ./pkg/rdmaproxy/...
+
+deadcode: build-core ## Fail on each function that no program calls
+	GOBIN=$(CURDIR)/_build/tools go install $(DEADCODE)
+	! GOFLAGS=-modfile=_build/patched.mod _build/tools/deadcode -tags=rdmahooks -filter='rdmaproxy/(pkg|runsc|tools|internal/[^t])' ./... | grep .

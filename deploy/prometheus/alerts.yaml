@@ -1,4 +1,4 @@
-# Alerts on the metrics of `runsc metric-server`. docs/memory.md says what to do about each.
+# Alerts on the metrics of `runsc metric-server`.
 groups:
   - name: rdmaproxy
     rules:

@@ -110,7 +110,7 @@ func (w *world) step(action, target, detail, trouble byte) {
 	fd := int(target & 1)
 	c := w.task.channels[fd]
 	var numbers []uint32
-	for n := range w.proxy.lastNumber + 1 {
+	for n := range w.proxy.lastNumber + 1 { // +checklocksignore
 		if op == abi.OpLeaveMcast && c.groups[n] != nil || op != abi.OpLeaveMcast && c.ids[n] != nil {
 			numbers = append(numbers, n)
 		}

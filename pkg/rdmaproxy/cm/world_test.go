@@ -70,7 +70,7 @@ func newWorld(t *testing.T, limits caps) *world {
 			c.Close()
 		}
 		assert.Zero(t, w.sandbox.Totals().Used)
-		assert.Empty(t, w.proxy.numbers)
+		assert.Empty(t, w.proxy.numbers) // +checklocksignore
 		assert.Empty(t, w.kernel.ids)
 	})
 	return w

@@ -12,8 +12,9 @@ import (
 // An entry may outlive its object: the host then refuses the offset, until it
 // hands it out again and the entry is replaced.
 type Offsets struct {
-	mu    sync.Mutex
-	rules map[uint64]*Mapping // guarded by mu
+	mu sync.Mutex
+	// +checklocks:mu
+	rules map[uint64]*Mapping
 }
 
 // Add records an offset. Calling withdraw forgets it, unless it has been replaced.

@@ -89,6 +89,8 @@ type statusHolder interface {
 }
 
 // Ioctl wraps the host call. It answers a refusal as the driver does, by the request's status.
+//
+// +checklocksignore
 func (c *Call) Ioctl(r Request, invoke func() error) error {
 	e := effectOf(r)
 	if e == nil {
@@ -150,6 +152,8 @@ func (t *Tracker) checkRecords() error {
 }
 
 // lock takes the turns that an effect needs. The scope has no clients if one is unknown.
+//
+// +checklocksignore
 func (c *Call) lock(e *effect) (s scope, unlock func()) {
 	t, handles := c.tracker, slices.Concat(e.reads, e.changes)
 	slices.Sort(handles)

@@ -52,6 +52,8 @@ func (t *Tracker) link(f *file, hostFD int32) {
 }
 
 // Closing comes before the host's fd is closed, and closed after.
+//
+// +checklocksignore
 func (t *Tracker) Closing(hostFD int32) (closed func()) {
 	t.closing.Lock()
 	t.mu.Lock()

@@ -52,6 +52,8 @@ func NewTracker(sandbox *account.Sandbox) *Tracker {
 }
 
 // unlock takes the place of mu.Unlock, and returns what the caller has to release.
+//
+// +checklocksrelease:t.mu
 func (t *Tracker) unlock() (freed []Held) {
 	freed, t.freed = t.freed, nil
 	t.mu.Unlock()

@@ -151,5 +151,5 @@ func TestARegionPastTheBudgetIsRefusedWhole(t *testing.T) {
 	_, err := p.Follow(s, patient, c, pin.Request{Start: base, Length: pages * pageSize})
 	require.NotNil(t, refusal.From(err), err)
 	assert.Equal(t, refusal.Sandbox, refusal.From(err).Reason)
-	assert.Empty(t, p.spaces)
+	assert.Empty(t, p.spaces) // +checklocksignore
 }

@@ -61,7 +61,7 @@ func (f *File) Stop() (flushed bool) {
 			flushed = true
 		} else if o.mu.TryLock() {
 			f.tearDownLocked(o)
-			o.mu.Unlock()
+			o.mu.Unlock() // +checklocksforce: the tool does not know TryLock.
 		}
 	}
 	return flushed

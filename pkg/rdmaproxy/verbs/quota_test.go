@@ -134,7 +134,7 @@ func TestFloodOfRefusalsLogsLittle(t *testing.T) {
 		require.Equal(t, unix.EOPNOTSUPP, try(c, r))
 	}
 	assert.Less(t, len(w.Warnings()), 50)
-	assert.Contains(t, w.Warnings()[0], "refused ADVISE_MR: it serves only on-demand paging")
+	assert.Contains(t, w.Warnings()[0], "refused ADVISE_MR: on-demand paging is off")
 	assert.EqualValues(t, 1000, w.Proxy.Count(abi.OpAdviseMR, verbs.ResultRefused))
 }
 

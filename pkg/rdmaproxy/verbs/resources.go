@@ -19,6 +19,8 @@ type Resource struct {
 }
 
 // Resources returns a file's objects, the oldest first. It leaves out those that a verb is changing.
+//
+// +checklocksignore
 func (f *File) Resources() (list []Resource) {
 	if !f.gate.Enter() {
 		return nil

@@ -106,6 +106,8 @@ var destroyAfterWindows = rule{
 }
 
 // holdOffWindows lets no window be allocated until the request ends.
+//
+// +checklocksignore
 func (r *request) holdOffWindows() error {
 	return r.outside(func() error {
 		r.file.moving.RLock()

@@ -62,6 +62,8 @@ func (r *request) afterwards(do func())  { r.begin().after = append(r.begin().af
 
 // reserve takes the quotas of what the request will create, and locks the
 // object that it will change.
+//
+// +checklocksignore
 func (r *request) reserve() error {
 	c := r.file.container
 	for _, at := range r.verb.Guarded {
@@ -87,6 +89,7 @@ func (r *request) reserve() error {
 	return nil
 }
 
+// +checklocksignore
 func (r *request) lockSubject(at abi.Location) error {
 	tx, handle := r.begin(), r.sent(at)
 	for !tx.locked {
@@ -113,6 +116,7 @@ func (r *request) lockSubject(at abi.Location) error {
 	return nil
 }
 
+// +checklocksignore
 func (r *request) unlockSubject() {
 	if r.locked {
 		r.locked = false

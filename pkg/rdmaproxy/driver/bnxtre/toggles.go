@@ -12,8 +12,9 @@ import (
 // 6.12 hands out that of any queue on the device, and goes on offering it after it
 // has freed the page.
 type toggles struct {
-	mu     sync.Mutex
-	queues map[toggleKey]*toggleQueue // guarded by mu
+	mu sync.Mutex
+	// +checklocks:mu
+	queues map[toggleKey]*toggleQueue
 }
 
 type toggleKey struct{ kind, id uint64 }

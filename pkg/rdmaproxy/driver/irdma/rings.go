@@ -21,8 +21,9 @@ const (
 // rings tracks which queue uses which ring. Linux 6.12 lets a ring be deregistered
 // under a live queue, and the card would then write to the pages' next owner.
 type rings struct {
-	mu    sync.Mutex
-	byKey map[ringKey]*ring // guarded by mu
+	mu sync.Mutex
+	// +checklocks:mu
+	byKey map[ringKey]*ring
 }
 
 type ringKey struct{ kind, iova uint64 }
@@ -56,7 +57,7 @@ func (rs *rings) add(c driver.Call) error {
 		return refusal.Invalid("a ring with the iova %#x is registered already", key.iova)
 	}
 	rs.byKey[key], *c.State() = r, r
-	c.Hold(ringSlot, func() { rs.update(func() { delete(rs.byKey, key) }) })
+	c.Hold(ringSlot, func() { rs.update(func() { delete(rs.byKey, key) }) }) // +checklocksignore
 	return nil
 }
 
