@@ -27,7 +27,8 @@ cd "$dir/initrd.d"
 cp "$tree/usr/bin/busybox" bin/
 n=10
 for module in $(modprobe -d "$tree" -S "$release" -aD virtio_pci virtio_blk ext4 | awk '$1 == "insmod" && !seen[$2]++ { print $2 }'); do
-	xz -dcf "$module" >modules/$((n += 1)).ko
+	n=$((n + 1))
+	xz -dcf "$module" >modules/$n.ko
 done
 cat >init <<-'INIT'
 	#!/bin/busybox sh

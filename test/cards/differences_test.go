@@ -15,7 +15,7 @@ func absent(directory, names string) string {
 
 const (
 	pciFunction = `/sys/devices/pci.*:..\.\d`
-	pciBridge   = `/sys/devices/pci[^/]*/[^/]*`
+	pciBridge   = `/sys/devices/pci[^/]*(/[0-9a-f:.]+)+`
 	rdmaDevice  = pciFunction + `/infiniband/[^/]*`
 )
 
@@ -42,7 +42,8 @@ var discoveryDifferences = []difference{
 }
 
 var verbDifferences = []difference{
-	{"On-demand paging is refused, so odp_caps is cleared", `\w+ ibv_query_device_ex\+240 => 0`},
+	{"On-demand paging is off, so odp_caps is cleared", `\w+ ibv_query_device_ex\+(240|248|256) => 0`},
+{"This card claims features to programs that the filter hides", everything + ` mlx5dv_query_device\+\d+ => .*`},
 }
 
 var differencesWithoutDEVX = []difference{

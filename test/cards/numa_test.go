@@ -60,6 +60,7 @@ func TestPagesLieOnTheNodeAskedFor(t *testing.T) {
 }
 
 func TestAFullNodeRefusesOrFallsBack(t *testing.T) {
+	rig.Thorough(t)
 	pool := "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages"
 	c := rig.Start(t, rig.Config{})
 	client := rig.Talker{Process: c.Exec(t, "numactl", "--cpunodebind=0", "placed")}

@@ -49,6 +49,7 @@ func TestWriteBandwidth(t *testing.T) {
 
 // The pods have the pod network, and runsc's default, --network=sandbox.
 func TestWriteBandwidthBetweenPods(t *testing.T) {
+	rig.Thorough(t)
 	n := node.Start(t)
 	server, client := n.StartPod(t, node.PodConfig{Name: "server"}), n.StartPod(t, node.PodConfig{Name: "client"})
 	for _, l := range []link{{roce, otherRoCE}, {efa, efa}} {
@@ -68,8 +69,11 @@ func TestWriteBandwidthBetweenPods(t *testing.T) {
 	}
 }
 
-func TestAMillionSendsMakeNoSystemCall(t *testing.T) {
-	const sends = 1_000_000
+func TestSendsMakeNoSystemCall(t *testing.T) {
+	sends := 50_000
+	if rig.IsThorough() {
+		sends = 1_000_000
+	}
 	before := rig.SentPackets(t, roce)
 	c := rig.Start(t, rig.Config{Flags: []string{"--strace"}}, "sends", fmt.Sprint(sends))
 	c.Init.Succeed(t)

@@ -28,16 +28,14 @@ func (l link) converse(t *testing.T, server, client *rig.Container, argv ...stri
 }
 
 func TestUCX(t *testing.T) {
+	rig.Thorough(t)
 	for _, l := range []link{{roce, otherRoCE}, {infiniBand, infiniBand}} {
 		runcServer, runcClient := l.start(t, rig.Config{Runtime: rig.Runc})
 		for name, flags := range map[string][]string{"no DEVX": withoutDEVX, "default": nil} {
 			t.Run(l.server+"/"+name, func(t *testing.T) {
-				if l.server == infiniBand || flags != nil {
-					rig.Thorough(t)
-				}
 				server, client := l.start(t, rig.Config{Flags: flags})
 				transports := map[string]string{"rc_mlx5": "--unset=UCX_TLS"}
-				if l.server == roce && (flags == nil || rig.IsThorough()) {
+				if l.server == roce {
 					transports["dc_mlx5"], transports["ud_mlx5"] = "UCX_TLS=dc_x", "UCX_TLS=ud_x"
 				}
 				for transport, setting := range transports {
@@ -64,7 +62,10 @@ func TestLibfabric(t *testing.T) {
 			server, client := c.start(t, rig.Config{})
 			offered := server.Run(t, "fi_info")
 			assert.True(t, strings.HasPrefix(offered, "provider: "+c.provider), offered)
-			assert.Equal(t, rig.Run(t, rig.Config{Runtime: rig.Runc, Device: c.server}, "fi_info"), offered)
+			// TCP's interfaces come by their speed, which a sandbox knows only of its own cards.
+			underRunc := rig.Run(t, rig.Config{Runtime: rig.Runc, Device: c.server}, "fi_info")
+			assert.ElementsMatch(t, strings.Split(underRunc, "provider: "), strings.Split(offered, "provider: "))
+			assert.Equal(t, strings.Split(underRunc, "provider: tcp")[0], strings.Split(offered, "provider: tcp")[0])
 
 			c.assertCarries(t, 2*5*mib, func() {
 				port, argv := rig.Port(), strings.Fields("fi_pingpong -c -S 1048576 -I 5 -p "+c.provider+" "+c.options)

@@ -57,7 +57,7 @@ func assertSame(t *testing.T, underRunc, inSandbox view, listed []difference) {
 }
 
 func TestSameViewAsUnderRunc(t *testing.T) {
-	config := rig.Config{MemoryLimit: 1024 * mib, Devices: rig.Nodes(t, roce, otherRoCE, infiniBand, efa, otherEFA)}
+	config := rig.Config{MemoryLimit: 1024 * mib, Devices: rig.Nodes(t, roce, otherRoCE, infiniBand, efa, otherEFA, everything)}
 	start := func(runtime rig.Runtime, flags ...string) *rig.Container {
 		config.Runtime, config.Flags = runtime, flags
 		return rig.Start(t, config)

@@ -38,7 +38,7 @@ var requests = map[string]func(outcome) bool{
 	"A huge `wqe_size` in a doorbell":                      func(o outcome) bool { return o.Verb.Op == abi.OpPostSend && o.Target == "wqe_size" },
 	"A controlled Q_Key in a request with another mistake": func(o outcome) bool { return o.Target == "qkey" },
 	"On-demand paging": func(o outcome) bool {
-		return strings.HasSuffix(o.Target, "access_flags") && o.Mistake == "bit 6"
+		return strings.HasSuffix(o.Target, "access_flags") && o.Mistake == "bit 6" || o.Verb.Op == abi.OpAdviseMR
 	},
 	"A bad output buffer that Linux does not write to": func(o outcome) bool {
 		return (o.Target == "uhw_out" && o.Mistake == "null") || o.Target == "info_handles_list"

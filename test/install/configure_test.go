@@ -19,7 +19,10 @@ import (
 func TestContainerdHasWhatWasConfigured(t *testing.T) {
 	rig.LabOnly(t)
 	rig.OnKernel(t, "6.12")
-	files := []string{"unversioned.toml", "nvidia.toml", "nvidia-dropin.toml"}
+	files := []string{"nvidia-dropin.toml"}
+	if rig.IsThorough() {
+		files = append(files, "unversioned.toml", "nvidia.toml")
+	}
 	if node.Version2(t) {
 		files = append(files, "version4.toml")
 	}

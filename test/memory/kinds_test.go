@@ -47,6 +47,7 @@ func TestEachKindCarriesBytes(t *testing.T) {
 }
 
 func TestEachKindFillsTheBudget(t *testing.T) {
+	rig.Thorough(t)
 	rig.Slow(t)
 	const size = 196 * mib
 	s := startSandbox(t, withImage(t, volumes(t, rig.Config{MemoryLimit: 256 * mib}, size), size))

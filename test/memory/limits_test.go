@@ -163,7 +163,9 @@ func TestWithoutALimitTheNodesBudgetBounds(t *testing.T) {
 	j := s.startJob(t)
 	j.expect("ENOMEM", j.buffer("private", 4000*mib))
 	assert.Regexp(t, `needs 3.9 GiB of the node's pin budget of 3.\d GiB; ask for less, or ask the operator`, s.Run(t, "cat", "/proc/driver/rdmaproxy"))
-	j.do(j.buffer("private", 1100*mib))
+	// Together they are more than a quarter of the host.
+	j.do(j.buffer("private", 550*mib))
+	j.do(j.buffer("private", 550*mib))
 }
 
 func TestACpusetBoundsRoom(t *testing.T) {

@@ -27,7 +27,9 @@ var (
 )
 
 const (
-	modelLimit    = 112 * mib
+	modelLimit = 112 * mib
+	// shadowPaging is about what the lab's KVM takes for its tables, from the sandbox's cgroup.
+	shadowPaging  = 96 * mib
 	modelBuffers  = 10
 	largestBuffer = 24 * mib
 	// spare is what the program leaves free when it touches memory, which no limit
@@ -63,7 +65,7 @@ type model struct {
 	buffers      map[int]modelBuffer
 	live         []command
 	forked       bool
-	limit        int
+	usual, limit int
 	liftSlowDisk func()
 
 	// At the first step, the card had basePages and baseCharge was charged.
@@ -89,9 +91,10 @@ func TestModel(t *testing.T) {
 	config.GPU, config.Flags = true, append(config.Flags, "--rdmaproxy-odp")
 	for i, platform := range rig.Platforms() {
 		t.Run(platform, func(t *testing.T) {
-			config.Platform = platform
+			limit := modelLimit + map[string]int{"kvm": shadowPaging}[platform]
+			config.Platform, config.MemoryLimit = platform, int64(limit)
 			m := &model{
-				sandbox: startSandbox(t, config), platform: platform, random: rand.New(rand.NewPCG(*seed, uint64(i))), limit: modelLimit,
+				sandbox: startSandbox(t, config), platform: platform, random: rand.New(rand.NewPCG(*seed, uint64(i))), usual: limit, limit: limit,
 				buffers: make(map[int]modelBuffer), outcomes: make(map[string]int),
 			}
 			m.job = m.sandbox.startJob(t)
@@ -113,9 +116,9 @@ func cacheSentry(t *testing.T) {
 
 func (m *model) run() {
 	t := m.t
-	// At the first registration, the driver gives the card a queue of its own.
+	// At the first registration of each kind, the driver gives the card a queue of its own.
 	first := m.touched(page)
-	for _, name := range []string{"register", "deregister", "unmap"} {
+	for _, name := range []string{"register", "deregister", "page", "deregister", "unmap"} {
 		m.do(first.as(name))
 	}
 	m.basePages, m.baseCharge = rig.CountHeldPages(t, rig.Device()), m.charged()
@@ -127,7 +130,7 @@ func (m *model) run() {
 			t.Logf("last steps: %q\nlast asked: %v\n%s", m.recent, m.asked, m.sandbox.Cgroup(t, "memory.stat"))
 		}
 	}()
-	for m.changeHost(); m.taken < *steps; {
+	for m.changeHost(); m.taken < *steps || m.outcomes["register ENOMEM"] == 0 && m.taken < 10**steps; {
 		m.step()
 	}
 	m.liftSlowDisk()
@@ -262,12 +265,12 @@ func (m *model) concurrent(shared modelBuffer) (commands []command) {
 }
 
 func (m *model) changeLimit() {
-	limit := modelLimit + (m.random.IntN(65)-32)*mib
+	limit := m.usual + (m.random.IntN(65)-32)*mib
 	if !m.affords(0, limit) {
 		return
 	}
 	file := []string{"memory.max", "memory.high"}[m.random.IntN(2)]
-	m.sandbox.set(m.t, "memory.max", 2*modelLimit)
+	m.sandbox.set(m.t, "memory.max", 2*m.usual)
 	m.sandbox.set(m.t, "memory.high", "max")
 	m.sandbox.set(m.t, file, limit)
 	m.limit = limit

@@ -16,6 +16,7 @@ import (
 )
 
 func TestPodman(t *testing.T) {
+	rig.Thorough(t)
 	rig.LabOnly(t)
 	runsc, err := exec.LookPath(rig.RunscPath())
 	require.NoError(t, err)

@@ -174,6 +174,7 @@ func TestSmallPagesAreNeverSilent(t *testing.T) {
 }
 
 func TestUCXPerftestBetweenTwoContainers(t *testing.T) {
+	rig.Thorough(t)
 	rig.LabOnly(t)
 	for _, runtime := range []rig.Runtime{rig.Runc, rig.Runsc} {
 		port, sent := rig.Port(), rig.SentPackets(t, "mlx5_1")

@@ -15,6 +15,7 @@ import (
 // A container may get all of a card's virtual functions, which is more files than
 // one call to the Sentry carries.
 func TestManyDevices(t *testing.T) {
+	rig.Thorough(t)
 	rig.LabOnly(t)
 	rig.OnKernel(t, "6.12")
 	var devices []string

@@ -115,7 +115,10 @@ func TestPastTheBudgetTheSandboxLives(t *testing.T) {
 		s.awaitEmpty(t)
 		return
 	}
-	cases := [][]string{{"large", "16"}}
+	var cases [][]string
+	if rig.SoftRoCE() || rig.IsThorough() {
+		cases = append(cases, []string{"large", "16"})
+	}
 	if !rig.SoftRoCE() {
 		cases = append(cases, []string{"implicit"})
 	}

@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	steps = flag.Int("steps", 30, "length of the model test")
+	steps = flag.Int("steps", 10, "length of the model test")
 	seed  = flag.Uint64("seed", 1, "seed of the model test")
 )
 

@@ -35,6 +35,7 @@ func statsOfNode(t *testing.T) (s nodeStats) {
 }
 
 func TestSandboxesRaceForTheNodesBudget(t *testing.T) {
+	rig.Thorough(t)
 	rig.LabOnly(t)
 	rig.OnKernel(t, kernel)
 	const budget, count = 64 * mib, 8

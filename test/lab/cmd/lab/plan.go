@@ -48,14 +48,17 @@ func plan(thorough bool) []boot {
 	everyCard := []card.Kind{card.ConnectXRoCE, card.ConnectXRoCE, card.ConnectXInfiniBand, card.EFA, card.EFA, card.ConnectXEverything}
 	withoutCards := testSet{everyTest: everyTest, "cards": "", "gpu": "", "moving": ""}
 	onCards := testSet{
-		"cards": everyTest, "gpu": everyTest, "paging": everyTest, "moving": everyTest, "memory": "TestModel TestACpusetBoundsRoom", "cm": "TestChannelsBehaveAsOnLinux TestOpenMPIAllReduce",
-		"rdma": "TestVerbsOnLinux TestVerbs TestTransfers TestOverreachIsRefused TestEverythingIsReleased",
-		"runtime": "TestRevokeAtAnyMoment TestCheckpointRevokes TestRevokeLooksLikeRemoval TestRevokeWaitsForNoStalledVerb TestACardComesBackAfterAReload " +
-			"TestRulesConfineTenants TestPerftestUnderRules TestBadRulesStopCreate",
+		"cards": everyTest, "gpu": everyTest, "moving": everyTest, "memory": "TestModel TestACpusetBoundsRoom",
+		"paging": "TestRegionsFollowTheMappings TestOnlyWhatWorksIsOffered", "rdma": "TestVerbs TestTransfers TestOverreachIsRefused",
+		"runtime": "TestRevokeAtAnyMoment TestRevokeWaitsForNoStalledVerb TestACardComesBackAfterAReload",
 	}
-	behindIOMMU := testSet{"cards": "TestCardHoldsOnlyWhatIsRegistered TestSameViewAsUnderRunc", "gpu": "TestTrialsEndAsUnderRunc", "paging": everyTest}
+	behindIOMMU := testSet{
+		"cards": "TestCardHoldsOnlyWhatIsRegistered", "paging": "TestPastTheBudgetTheSandboxLives TestTheHostsTablesAreBounded TestAStoppedSandboxFreesTheCardsWorker",
+	}
 	if thorough {
-		onCards["rdma"], onCards["cm"], behindIOMMU["cards"] = everyTest, everyTest, everyTest
+		onCards["rdma"], onCards["cm"], onCards["paging"] = everyTest, everyTest, everyTest
+		onCards["runtime"] += " TestCheckpointRevokes TestRevokeLooksLikeRemoval TestRulesConfineTenants TestPerftestUnderRules TestBadRulesStopCreate"
+		behindIOMMU = testSet{"cards": everyTest, "paging": everyTest, "gpu": "TestTrialsEndAsUnderRunc", "memory": "TestModel", "rdma": "TestRDMACoreSuiteOfPaging"}
 	}
 	short := testSet{"rdma": "TestVerbs TestTransfers", "memory": "TestEachKindCarriesBytes"}
 	return []boot{
