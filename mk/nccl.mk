@@ -11,7 +11,7 @@ _build/nccl.test: build-core $(NCCL)
 	go test -c -trimpath -ldflags=-s -tags lab,nccl -o $@ ./test/cards
 
 test-nccl: _build/nccl.test ## Run NCCL's InfiniBand transport on the emulated ConnectX
-	$(NCCL_LAB) -- /opt/lab/nccl.test -test.v -test.run=TestNCCL
+	$(NCCL_LAB) -- env RDMA_TEST_THOROUGH=$(THOROUGH) /opt/lab/nccl.test -test.v -test.run=TestNCCL
 
 bench-nccl: _build/nccl.test ## Compare that transport's speed with runc's (LINE_RATE=MB/s)
 	$(NCCL_LAB) -line-rate $(LINE_RATE) -- /opt/lab/nccl.test -test.run='^$$' -test.bench=NCCL -test.benchtime=1x

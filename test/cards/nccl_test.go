@@ -33,6 +33,9 @@ func transportOffset(t testing.TB) string {
 func TestNCCL(t *testing.T) {
 	argv := []string{"nccl", ncclLibrary, transportOffset(t)}
 	for _, l := range []link{{roce, otherRoCE}, {infiniBand, infiniBand}} {
+		if l.server != roce && !rig.IsThorough() {
+			break
+		}
 		converse := func(t *testing.T, config rig.Config) []string {
 			// The cards' interfaces carry no TCP.
 			config.GPU, config.Binds, config.Env = true, []string{ncclLibrary}, []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_DEBUG=WARN"}
@@ -49,7 +52,12 @@ func TestNCCL(t *testing.T) {
 			rules = append(rules[:2], "--rdmaproxy-peers=10.79.0.0/24", "--rdmaproxy-sources=own")
 		}
 		for name, config := range map[string]rig.Config{"systrap": {}, "kvm": {Platform: "kvm"}, "no DEVX": {Flags: withoutDEVX}, "confined": {Flags: rules}} {
-			t.Run(l.server+"/"+name, func(t *testing.T) { assert.Equal(t, underRunc, converse(t, config)) })
+			t.Run(l.server+"/"+name, func(t *testing.T) {
+				if name != "confined" {
+					rig.Thorough(t)
+				}
+				assert.Equal(t, underRunc, converse(t, config))
+			})
 		}
 	}
 }

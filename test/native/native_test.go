@@ -24,7 +24,10 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/test/lab"
 )
 
-var profile = flag.String("sentry-profile", "", "write the Sentry's CPU profile to this file")
+var (
+	profile  = flag.String("sentry-profile", "", "write the Sentry's CPU profile to this file")
+	platform = flag.String("platform", "systrap", "gVisor's platform")
+)
 
 const (
 	binaries = "_build/native"
@@ -39,16 +42,11 @@ var works = []struct {
 }{{"getppid", 1}, {"sysfs", 1}, {"pd", 2}, {"mr", 2}, {"qp", 4}}
 
 func BenchmarkVerbs(b *testing.B) {
-	runsc := buildRunsc(b)
-	for _, platform := range []string{"systrap", "kvm"} {
-		b.Run(platform, func(b *testing.B) {
-			s := start(b, runsc, platform)
-			for _, work := range works {
-				for _, firmware := range []int{0, firmwareTime}[:min(work.verbs, 2)] {
-					b.Run(fmt.Sprintf("%s/firmware=%dus", work.name, firmware), func(b *testing.B) { s.measure(b, work.name, work.verbs, firmware) })
-				}
-			}
-		})
+	s := start(b, buildRunsc(b))
+	for _, work := range works {
+		for _, firmware := range []int{0, firmwareTime}[:min(work.verbs, 2)] {
+			b.Run(fmt.Sprintf("%s/firmware=%dus", work.name, firmware), func(b *testing.B) { s.measure(b, work.name, work.verbs, firmware) })
+		}
 	}
 }
 
@@ -90,9 +88,9 @@ func writeBundle(b *testing.B) ocibundle.Bundle {
 	return bundle
 }
 
-func start(b *testing.B, runsc, platform string) *sandbox {
+func start(b *testing.B, runsc string) *sandbox {
 	bundle := writeBundle(b)
-	argv := []string{"--mount", "testdata/sandbox.sh", runsc, "--root=" + bundle.Root(), "--rdmaproxy", "--network=none", "--ignore-cgroups", "--platform=" + platform}
+	argv := []string{"--mount", "testdata/sandbox.sh", runsc, "--root=" + bundle.Root(), "--rdmaproxy", "--network=none", "--ignore-cgroups", "--platform=" + *platform}
 	if *profile != "" {
 		argv = append(argv, "--profile", "--profile-cpu="+*profile)
 	}

@@ -21,6 +21,8 @@ type request struct {
 	// args[i] belongs to verb.Attrs[i].
 	args  [abi.MaxAttrs]arg
 	arena [arenaSize]byte
+	// spare is where the transaction lives.
+	spare transaction
 }
 
 type requestState struct {

@@ -51,7 +51,8 @@ type pendingCopy struct {
 // begin returns the request's transaction, which it starts if need be.
 func (r *request) begin() *transaction {
 	if r.transaction == nil {
-		r.transaction = new(transaction)
+		r.spare = transaction{after: r.spare.after[:0]}
+		r.transaction = &r.spare
 	}
 	return r.transaction
 }

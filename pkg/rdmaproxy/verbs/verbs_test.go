@@ -20,6 +20,9 @@ func answerToValid(verb *abi.Verb) error {
 	case verb.Object == abi.ObjectFlowAction && verb.Op == abi.OpDestroy:
 		// No verb that the proxy allows creates one.
 		return unix.ENOENT
+	case verb.Op == abi.OpAdviseMR:
+		// On-demand paging is off by default.
+		return unix.EOPNOTSUPP
 	}
 	return nil
 }

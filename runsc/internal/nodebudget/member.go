@@ -43,24 +43,6 @@ type Member struct {
 	others   []*other // guarded by mu
 }
 
-type other struct {
-	Entry
-	// record is nil if it cannot be read.
-	record     *record
-	unreadable bool
-	seenAlive  time.Time
-}
-
-// pinned counts a record that cannot be read as its cap.
-func (o *other) pinned() (granted, wanted uint64) {
-	// A grant is published before the wish for it is withdrawn.
-	if o.record == nil || !touch(func() { wanted, granted = o.record.wanted.Load(), o.record.pinned.Load() }) {
-		o.unreadable = true
-		return o.Cap, o.Cap
-	}
-	return min(granted, o.Cap), min(max(granted, wanted), o.Cap)
-}
-
 // Join takes the files of Registry.Add. If it succeeds it owns dir and lock. The caller closes
 // writable at once, since that could fill the file system.
 func Join(dir, lock, writable int, name string, limit uint64) (*Member, error) {
@@ -139,15 +121,11 @@ func (m *Member) buryLocked(matters func(*other) bool) {
 	})
 }
 
-func holdsPins(o *other) bool {
-	_, wanted := o.pinned()
-	return wanted > 0
-}
+func holdsPins(o *other) bool { return o.wanted > 0 }
 
 func (m *Member) sumLocked() (granted, wanted uint64) {
 	for _, o := range m.others {
-		g, w := o.pinned()
-		granted, wanted = granted+g, wanted+w
+		granted, wanted = granted+o.granted, wanted+o.wanted
 	}
 	return granted, wanted
 }
@@ -189,10 +167,12 @@ func (m *Member) decide(own, total uint64) (contested bool, err error) {
 	if total > m.capacity && m.capacity < m.limit {
 		return false, refusal.New(refusal.Node, "needs %v, and the node grants the sandbox %v in all", needs, pin.Size(m.capacity))
 	}
+	readAll(m.others)
 	if _, wanted := m.sumLocked(); wanted+total <= m.limit {
 		return false, nil
 	}
 	m.buryLocked(holdsPins)
+	readAll(m.others)
 	granted, wanted := m.sumLocked()
 	switch {
 	case wanted+total <= m.limit:
@@ -234,31 +214,20 @@ func (m *Member) Neighbours() (neighbours []memcg.Neighbour) {
 	defer m.mu.Unlock()
 	// Grow reports a failure.
 	_ = m.followLocked()
-	if neighbours = m.neighboursLocked(); neighbours == nil {
+	readAll(m.others)
+	if !slices.ContainsFunc(m.others, takesRoom) {
 		return nil
 	}
-	m.buryLocked(func(o *other) bool {
-		reserved, cache := o.room()
-		return reserved|cache != 0 && time.Since(o.seenAlive) > trust
-	})
-	return m.neighboursLocked()
-}
-
-func (o *other) room() (reserved, cache uint64) {
-	if o.record != nil {
-		touch(func() { reserved, cache = min(o.record.reserved.Load(), o.Cap), o.record.cache.Load() })
-	}
-	return reserved, min(cache, o.Cap-reserved)
-}
-
-func (m *Member) neighboursLocked() (neighbours []memcg.Neighbour) {
+	m.buryLocked(func(o *other) bool { return takesRoom(o) && time.Since(o.seenAlive) > trust })
 	for _, o := range m.others {
-		if reserved, cache := o.room(); reserved|cache != 0 {
-			neighbours = append(neighbours, memcg.Neighbour{Cgroups: o.Cgroups, Reserved: reserved, PinnedCache: cache})
+		if takesRoom(o) {
+			neighbours = append(neighbours, memcg.Neighbour{Cgroups: o.Cgroups, Reserved: o.reserved, PinnedCache: o.cache})
 		}
 	}
 	return neighbours
 }
+
+func takesRoom(o *other) bool { return o.reserved|o.cache != 0 }
 
 // Pinned returns what all sandboxes have pinned together.
 func (m *Member) Pinned() uint64 {
@@ -268,6 +237,7 @@ func (m *Member) Pinned() uint64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	_ = m.followLocked()
+	readAll(m.others)
 	m.buryLocked(holdsPins)
 	granted, _ := m.sumLocked()
 	touch(func() { granted += m.own.pinned.Load() })

@@ -194,13 +194,11 @@ func Read(path string) ([]Use, error) {
 	var uses []Use
 	for _, e := range i.Sandboxes {
 		if isAlive(dir, e.Record) {
-			o := other{Entry: e}
-			o.record, _ = openRecord(dir, e.Record)
-			pinned, _ := o.pinned()
-			o.Cap = math.MaxUint64
-			_, claimed := o.pinned()
-			uses = append(uses, Use{e, pinned, claimed})
-			o.record.unmap()
+			r, _ := openRecord(dir, e.Record)
+			capped, uncapped := other{Entry: e, record: r}, other{Entry: Entry{Cap: math.MaxUint64}, record: r}
+			readAll([]*other{&capped, &uncapped})
+			uses = append(uses, Use{e, capped.granted, uncapped.wanted})
+			r.unmap()
 		}
 		i.Partial = i.Partial || !isWhole(dir, e.Record)
 	}
