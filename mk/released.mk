@@ -1,17 +1,17 @@
-# The last release.
-RELEASED := 652a8a3
-RELEASED_TREE := _build/released-$(RELEASED)
+FIRST_RELEASE := a3c0c8f
+LAST_RELEASE := 652a8a3
 
 .PHONY: test-upgrade
 
-$(RELEASED_TREE)/bin/rdmaproxy-bench:
-	rm -rf $(RELEASED_TREE)
-	mkdir -p $(RELEASED_TREE)
-	git archive $(RELEASED) | tar -x -C $(RELEASED_TREE)
-	$(MAKE) -C $(RELEASED_TREE) build-core build-bench
+_build/released-%/bin/runsc:
+	rm -rf _build/released-$*
+	mkdir -p _build/released-$*
+	git archive $* | tar -x -C _build/released-$*
+	$(MAKE) -C _build/released-$* build
 
-test-upgrade: build $(RELEASED_TREE)/bin/rdmaproxy-bench ## Upgrade from the last release, and roll back to it, under a transfer
+test-upgrade: build $(foreach r,$(FIRST_RELEASE) $(LAST_RELEASE),_build/released-$r/bin/runsc) ## Upgrade from the releases, and roll back to the last, under a transfer
 	go test -c -trimpath -ldflags=-s -tags lab,released -o _build/upgrade.test ./test/install
-	ln -sfn released-$(RELEASED)/bin _build/released
-	cd test/install && go run -trimpath ../lab/cmd/lab exec $(LAB_FLAGS) -clients . -copy ../../_build/upgrade.test -copy ../../_build/released \
-		-- /opt/lab/upgrade.test -test.v -test.run=TestUpgrade
+	ln -sfn released-$(LAST_RELEASE)/bin _build/released
+	ln -sfn released-$(FIRST_RELEASE)/bin _build/first-release
+	cd test/install && go run -trimpath ../lab/cmd/lab exec $(LAB_FLAGS) -clients . $(addprefix -copy ../../_build/,upgrade.test released first-release) \
+		-- /opt/lab/upgrade.test -test.v -test.run=Upgrade

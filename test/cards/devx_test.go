@@ -20,6 +20,9 @@ func TestUCXOnACardThatOffersEverything(t *testing.T) {
 	l := link{everything, everything}
 	server, client := l.start(t, rig.Config{Flags: []string{"--rdmaproxy-trace"}})
 	for transport, setting := range map[string]string{"rc_mlx5": "--unset=UCX_TLS", "dc_mlx5": "UCX_TLS=dc_x"} {
+		if transport == "rc_mlx5" && !rig.IsThorough() {
+			continue // The next test has it.
+		}
 		// By default UCX asks for relaxed ordering only on some processors.
 		assert.Contains(t, l.converse(t, server, client, "env", setting, "UCX_IB_PCI_RELAXED_ORDERING=try", "ucx")[0], transport+"/"+everything)
 	}

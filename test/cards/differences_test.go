@@ -43,7 +43,7 @@ var discoveryDifferences = []difference{
 
 var verbDifferences = []difference{
 	{"On-demand paging is off, so odp_caps is cleared", `\w+ ibv_query_device_ex\+(240|248|256) => 0`},
-{"This card claims features to programs that the filter hides", everything + ` mlx5dv_query_device\+\d+ => .*`},
+	{"This card claims features to programs that the filter hides", everything + ` mlx5dv_query_device\+\d+ => .*`},
 }
 
 var differencesWithoutDEVX = []difference{

@@ -35,7 +35,7 @@ func heldByNode(t *testing.T, device string, before map[int64]bool) (counts [2]i
 
 func TestPagesLieOnTheNodeAskedFor(t *testing.T) {
 	const pages = 8 * mib / 4096
-	for _, platform := range rig.Platforms() {
+	for _, platform := range rig.FewPlatforms() {
 		t.Run(platform, func(t *testing.T) {
 			c := rig.Start(t, rig.Config{Platform: platform, Device: otherRoCE})
 			before := rig.HeldPages(t, otherRoCE)

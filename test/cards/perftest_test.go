@@ -29,7 +29,7 @@ func writeBandwidth(device, port string) []string {
 }
 
 func TestWriteBandwidth(t *testing.T) {
-	for _, platform := range rig.Platforms() {
+	for _, platform := range rig.FewPlatforms() {
 		config := rig.Config{Platform: platform, MemoryLimit: 1024 * mib, Devices: rig.Nodes(t, roce, otherRoCE, infiniBand, efa)}
 		server, client := rig.Start(t, config), rig.Start(t, config)
 		for _, l := range []link{{roce, otherRoCE}, {infiniBand, infiniBand}, {efa, efa}} {

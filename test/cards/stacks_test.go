@@ -59,6 +59,9 @@ func TestLibfabric(t *testing.T) {
 		{link{efa, otherEFA}, "efa", "-e rdm -f efa"},
 	} {
 		t.Run(c.provider, func(t *testing.T) {
+			if c.provider == "verbs" {
+				rig.Thorough(t)
+			}
 			server, client := c.start(t, rig.Config{})
 			offered := server.Run(t, "fi_info")
 			assert.True(t, strings.HasPrefix(offered, "provider: "+c.provider), offered)

@@ -46,7 +46,7 @@ func countShared(t *testing.T, pages map[int64]bool) (n int) {
 // The card also fails the whole run if it ever meets one of the client's marked pages.
 func TestCardHoldsOnlyWhatIsRegistered(t *testing.T) {
 	const regionPages = 3 * 200
-	for _, platform := range rig.Platforms() {
+	for _, platform := range rig.FewPlatforms() {
 		c := rig.Start(t, rig.Config{Platform: platform, Devices: rig.Nodes(t, roce, efa)})
 		for _, device := range []string{roce, efa} {
 			t.Run(platform+"/"+device, func(t *testing.T) {

@@ -32,6 +32,7 @@ func waitListening(t *testing.T, server *rig.Process, port string, prefix ...str
 func hostShell(t *testing.T, script string) { rig.Host(t, "sh", "-ec", script) }
 
 func TestChannelsBehaveAsOnLinux(t *testing.T) {
+	rig.Slow(t)
 	const script = "cm_raw; cm_semantics"
 	want := rig.Run(t, rig.Config{Runtime: rig.Runc}, "sh", "-ec", script)
 	require.Contains(t, want, "ok credentials")
@@ -41,7 +42,7 @@ func TestChannelsBehaveAsOnLinux(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			if cfg.Flags != nil {
-				rig.OnKernel(t, "6.12")
+				rig.Thorough(t)
 			}
 			before := rig.Resources(t)
 			assert.Equal(t, want, rig.Run(t, cfg, "sh", "-ec", script))

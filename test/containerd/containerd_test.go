@@ -129,6 +129,7 @@ func TestPods(t *testing.T) {
 		})
 
 		t.Run("a container is killed in mid-transfer and restarted", func(t *testing.T) {
+			rig.Thorough(t)
 			sent := rig.SentPackets(t, rig.Device())
 			receiver.Send(t, "flood")
 			rig.Eventually(t, func() error {
@@ -172,6 +173,7 @@ func TestPods(t *testing.T) {
 	rig.WaitResources(t, before)
 
 	t.Run("containers of one pod have different devices, one with a dynamic major", func(t *testing.T) {
+		rig.Thorough(t)
 		rig.OnKernel(t, "6.12")
 		// The kernel has fixed numbers for 32 devices, and a dynamic major for the rest.
 		const spares = "for i in $(seq 31); do echo %s; done"

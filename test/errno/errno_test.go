@@ -60,6 +60,9 @@ func outcomes(t *testing.T) (all []outcome) {
 
 func TestSameAnswersAsLinux(t *testing.T) {
 	rig.LabOnly(t)
+	if !rig.IsThorough() {
+		rig.OnKernel(t, "7.3")
+	}
 	differences := documentedDifferences(t)
 	seen := make(map[string]int)
 	var malformed, rejectedAlike int

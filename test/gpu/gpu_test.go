@@ -102,7 +102,7 @@ func TestTrialsEndAsUnderRunc(t *testing.T) {
 	require.Contains(t, want["keep_mapping system"], "ibv_reg_mr ok: 16 MiB")
 	require.Contains(t, want["dmabuf_mapping"], "mapped: 0 MiB")
 
-	for _, platform := range rig.Platforms() {
+	for _, platform := range rig.FewPlatforms() {
 		config.Runtime, config.Platform = rig.Runsc, platform
 		s := start(t, config)
 		for _, trial := range trials {

@@ -40,7 +40,10 @@ func TestInstall(t *testing.T) {
 
 	image := node.WriteImage(t)
 	t.Run("Docker", func(t *testing.T) { testDocker(t, image) })
-	t.Run("containerd", func(t *testing.T) { testContainerd(t, image) })
+	t.Run("containerd", func(t *testing.T) {
+		rig.Thorough(t)
+		testContainerd(t, image)
+	})
 }
 
 // pack makes a package of the binaries under test, as `make dist` does.

@@ -65,17 +65,21 @@ func TestUpgrade(t *testing.T) {
 }
 
 func TestWhatAReleaseConfiguredIsUpgradedAndRemoved(t *testing.T) {
-	for engine, original := range map[string]string{"containerd": "version = 2\n", "docker": "{\n  \"debug\": true\n}\n"} {
-		dir := rig.TempDir(t)
-		path := filepath.Join(dir, "config")
-		require.NoError(t, os.WriteFile(path, []byte(original), 0o644))
-		configure := func(from string, args ...string) {
-			rig.Host(t, append([]string{filepath.Join(lab.PayloadDir, from, "runsc"), "rdma", "configure", "--runtime=" + engine, "--config=" + path}, args...)...)
+	for _, release := range []string{"first-release", "released"} {
+		for engine, original := range map[string]string{"containerd": "version = 2\n", "docker": "{\n  \"debug\": true\n}\n"} {
+			t.Run(release+"/"+engine, func(t *testing.T) {
+				dir := rig.TempDir(t)
+				path := filepath.Join(dir, "config")
+				require.NoError(t, os.WriteFile(path, []byte(original), 0o644))
+				configure := func(from string, args ...string) {
+					rig.Host(t, append([]string{filepath.Join(lab.PayloadDir, from, "runsc"), "rdma", "configure", "--runtime=" + engine, "--config=" + path}, args...)...)
+				}
+				configure(release, "--", "--rdmaproxy-pin-limit=33%")
+				configure("bin")
+				assert.Equal(t, 2, strings.Count(rig.Host(t, "sh", "-c", "cat "+dir+"/*"), "33%"), "both runtimes have the flag")
+				configure("bin", "--remove")
+				assert.Equal(t, original, rig.Host(t, "sh", "-c", "cat "+dir+"/*"))
+			})
 		}
-		configure("released", "--", "--rdmaproxy-pin-limit=33%")
-		configure("bin")
-		assert.Equal(t, 2, strings.Count(rig.Host(t, "sh", "-c", "cat "+dir+"/*"), "33%"), "both runtimes have the flag")
-		configure("bin", "--remove")
-		assert.Equal(t, original, rig.Host(t, "sh", "-c", "cat "+dir+"/*"))
 	}
 }

@@ -12,13 +12,12 @@ import (
 )
 
 func TestEachKindCarriesBytes(t *testing.T) {
+	if rig.Kernel() == "7.3" {
+		rig.Thorough(t)
+	}
 	const size = 4 * mib
 	config := withImage(t, volumes(t, rig.Config{MemoryLimit: 256 * mib}, 2*size), size)
-	platforms := rig.Platforms()
-	if rig.Kernel() != "6.12" && !rig.IsThorough() {
-		platforms = platforms[:1]
-	}
-	for _, config.Platform = range platforms {
+	for _, config.Platform = range rig.FewPlatforms() {
 		s := startSandbox(t, config)
 		for _, k := range kinds {
 			t.Run(config.Platform+"/"+k.name, func(t *testing.T) {

@@ -51,6 +51,7 @@ func TestNoRegistrationKillsASmallSandbox(t *testing.T) {
 		assert.Contains(t, s.Log(), "refused fork's copy of pinned pages: room limit")
 	})
 	t.Run("unmapping first leaks nothing", func(t *testing.T) {
+		rig.Thorough(t)
 		j := s.startJob(t)
 		c := j.buffer("private", 8*mib)
 		for range 80 {
@@ -106,6 +107,7 @@ func TestRoomIsSharedFairly(t *testing.T) {
 		assert.InDelta(t, 6*32*mib, j.charged(), hugePage)
 	})
 	t.Run("refusals hold up nobody", func(t *testing.T) {
+		rig.Thorough(t)
 		j := s.startJob(t)
 		small := j.touched(196*mib).part(0, page)
 		for range 6 {

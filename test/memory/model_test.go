@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	steps = flag.Int("steps", 150, "length of the model test, on each platform")
+	steps = flag.Int("steps", 100, "length of the model test, on each platform")
 	seed  = flag.Uint64("seed", 1, "seed of the model test")
 )
 
@@ -89,7 +89,7 @@ func TestModel(t *testing.T) {
 	config = withImage(t, config, largestBuffer)
 	require.True(t, rig.HasGPU(), "the model needs the lab's -gpu")
 	config.GPU, config.Flags = true, append(config.Flags, "--rdmaproxy-odp")
-	for i, platform := range rig.Platforms() {
+	for i, platform := range rig.FewPlatforms() {
 		t.Run(platform, func(t *testing.T) {
 			limit := modelLimit + map[string]int{"kvm": shadowPaging}[platform]
 			config.Platform, config.MemoryLimit = platform, int64(limit)

@@ -31,6 +31,7 @@ type setting struct {
 	name   string
 	config rig.Config
 	lines  []line
+	slow   bool
 	// refusal is what the sandbox's start must fail with, and why is as for differs.
 	refusal, why string
 }
@@ -69,7 +70,7 @@ os.ftruncate(f, 2 << 20); m = mmap.mmap(f, 2 << 20); os.unlink('` + huge + `/f')
 		{name: "--device with umad", config: rig.Config{Devices: append(rig.Nodes(t, "mlx5_2"), umadOf(t, "mlx5_2"))}, lines: []line{
 			{script: "exec 3<>/dev/infiniband/umad2", differs: "`perfquery`", says: "Operation not permitted"},
 		}},
-		{name: "nodes as bind mounts", lines: devices, config: edit(func(spec *specs.Spec) {
+		{name: "nodes as bind mounts", slow: true, lines: devices, config: edit(func(spec *specs.Spec) {
 			for _, dev := range spec.Linux.Devices {
 				spec.Mounts = append(spec.Mounts, ocibundle.Bind(dev.Path, dev.Path, "rw"))
 			}
@@ -80,7 +81,7 @@ os.ftruncate(f, 2 << 20); m = mmap.mmap(f, 2 << 20); os.unlink('` + huge + `/f')
 			asVolume(spec)
 			spec.Linux.Resources.Devices = spec.Linux.Resources.Devices[:1]
 		})},
-		{name: "--privileged", lines: devices, config: privileged(t, nil)},
+		{name: "--privileged", slow: true, lines: devices, config: privileged(t, nil)},
 		{name: "--privileged -v /dev:/dev", lines: devices, config: privileged(t, func(spec *specs.Spec) {
 			spec.Mounts = slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool { return strings.HasPrefix(m.Destination, "/dev") })
 			spec.Mounts = append(spec.Mounts, ocibundle.Bind("/dev", "/dev", "rw"))
@@ -121,6 +122,9 @@ func TestCommandLinesEndAsUnderRunc(t *testing.T) {
 	}
 	for _, s := range settings(t) {
 		t.Run(s.name, func(t *testing.T) {
+			if s.slow {
+				rig.Thorough(t)
+			}
 			if s.refusal != "" {
 				refused := rig.Start(t, s.config, "true").Init
 				assert.NotZero(t, refused.Wait(t))

@@ -68,7 +68,7 @@ func (s sandbox) awaitEmpty(t *testing.T) {
 }
 
 func TestRegionsFollowTheMappings(t *testing.T) {
-	for _, platform := range rig.Platforms() {
+	for _, platform := range rig.FewPlatforms() {
 		t.Run(platform, func(t *testing.T) {
 			s := start(t, platform)
 			s.Run(t, "paged", "follow")
@@ -81,6 +81,7 @@ func TestRegionsFollowTheMappings(t *testing.T) {
 		})
 	}
 	t.Run("runc", func(t *testing.T) {
+		rig.Thorough(t)
 		if rig.SoftRoCE() {
 			rig.OnKernel(t, "7.3")
 		}

@@ -92,7 +92,7 @@ func TestOverreachKillsUnderRunc(t *testing.T) {
 }
 
 func TestOverreachIsRefused(t *testing.T) {
-	for _, platform := range rig.Platforms() {
+	for _, platform := range rig.FewPlatforms() {
 		t.Run(platform, func(t *testing.T) {
 			if platform == rig.Platform() {
 				rig.OnKernel(t, olderKernel)
@@ -226,6 +226,9 @@ func TestProcessLimits(t *testing.T) {
 	rig.Slow(t)
 	for _, runtime := range []rig.Runtime{rig.Runc, rig.Runsc} {
 		t.Run(runtime.String(), func(t *testing.T) {
+			if runtime == rig.Runc {
+				rig.Thorough(t)
+			}
 			c := rig.Start(t, rig.Config{Runtime: runtime, Rlimits: []specs.POSIXRlimit{}, AddCaps: []string{"CAP_IPC_LOCK"}})
 			start := func(t *testing.T, prefix ...string) client {
 				pin := client{Process: c.Exec(t, append(prefix, "pin")...)}

@@ -68,6 +68,7 @@ func runPrograms(t *testing.T, server, client *rig.Container, programs []program
 }
 
 func TestPrograms(t *testing.T) {
+	rig.Slow(t)
 	server, client := rig.Start(t, rig.Config{}), rig.Start(t, rig.Config{})
 	native := rig.Start(t, rig.Config{Runtime: rig.Native})
 
@@ -80,7 +81,7 @@ func TestPrograms(t *testing.T) {
 	})
 	t.Run("between sandboxes", func(t *testing.T) { runPrograms(t, server, client, mainPrograms) })
 	t.Run("with a native peer", func(t *testing.T) {
-		rig.Slow(t)
+		rig.Thorough(t)
 		runPrograms(t, native, client, mainPrograms)
 	})
 	t.Run("other transports", func(t *testing.T) {
@@ -101,9 +102,7 @@ func TestPrograms(t *testing.T) {
 	})
 	t.Run("kvm", func(t *testing.T) {
 		rig.LabOnly(t)
-		if rig.SoftRoCE() {
-			rig.OnKernel(t, newerKernel)
-		}
+		rig.Thorough(t)
 		runPrograms(t, server, rig.Start(t, rig.Config{Platform: "kvm"}), mainPrograms)
 	})
 }

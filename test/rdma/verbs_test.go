@@ -55,6 +55,7 @@ func runCases(t *testing.T, c *rig.Container, args ...string) {
 
 // TestVerbsOnLinux shows that what the cases expect is what Linux does.
 func TestVerbsOnLinux(t *testing.T) {
+	rig.Thorough(t)
 	c := rig.Start(t, rig.Config{Runtime: rig.Runc})
 	c.Run(t, append([]string{"verbs"}, casesFor("")...)...)
 	if rig.SoftRoCE() {
@@ -71,8 +72,8 @@ func kernelWarnings() string {
 func TestVerbs(t *testing.T) {
 	for _, platform := range rig.Platforms() {
 		t.Run(platform, func(t *testing.T) {
-			if platform != rig.Platform() {
-				rig.Slow(t)
+			if platform != rig.Platform() && rig.SoftRoCE() {
+				rig.Thorough(t)
 			}
 			before, warnings := rig.Resources(t), kernelWarnings()
 			// Without this flag, runsc takes CAP_NET_RAW away.
@@ -80,7 +81,7 @@ func TestVerbs(t *testing.T) {
 			runCases(t, c, casesFor(platform)...)
 			if platform == rig.Platform() && rig.SoftRoCE() {
 				t.Run("write-only", func(t *testing.T) {
-					rig.Slow(t)
+					rig.Thorough(t)
 					runCases(t, c, append([]string{"-w"}, eitherABI...)...)
 				})
 			}
@@ -102,6 +103,9 @@ func TestTransfers(t *testing.T) {
 	}
 	for name, config := range others {
 		t.Run(name, func(t *testing.T) {
+			if name != rig.Platform() && !rig.IsThorough() {
+				rig.OnKernel(t, newerKernel)
+			}
 			a, b := connectPeers(t, sandbox, rig.Start(t, config))
 			for round, ends := range [][2]client{{a, b}, {b, a}} {
 				active, passive, seed := ends[0], ends[1], 10*round

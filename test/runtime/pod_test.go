@@ -191,6 +191,7 @@ func TestPodBudgets(t *testing.T) {
 	})
 
 	t.Run("stopping one container leaves the others running", func(t *testing.T) {
+		rig.Thorough(t)
 		port := rig.Port()
 		greedy.Exec(t, "rping", "-s", "-V", "-a", rig.Address(), "-p", port)
 		rig.Eventually(t, func() error {

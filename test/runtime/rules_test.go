@@ -147,7 +147,7 @@ func TestRulesConfineTenants(t *testing.T) {
 }
 
 func TestPerftestUnderRules(t *testing.T) {
-	rig.Slow(t)
+	rig.Thorough(t)
 	c := rig.Start(t, rig.Config{Flags: []string{
 		"--rdmaproxy-peers=" + rig.Address(), "--rdmaproxy-sources=own",
 		"--rdmaproxy-traffic-classes=0", "--rdmaproxy-service-levels=0", "--rdmaproxy-verb-rate=1000",

@@ -50,6 +50,7 @@ func TestACardComesBackAfterAReload(t *testing.T) {
 // TestRevokeLooksLikeRemoval uses up the second ConnectX, so its file comes last.
 func TestRevokeLooksLikeRemoval(t *testing.T) {
 	rig.LabOnly(t)
+	rig.Slow(t)
 	device, remove := "mlx5_1", `cd -P /sys/class/infiniband/mlx5_1/device; echo ${PWD##*/} >driver/unbind`
 	if rig.SoftRoCE() {
 		device = addSoftRoCE(t)

@@ -35,7 +35,7 @@ func (s sandbox) sentryTime(t *testing.T) time.Duration {
 
 func TestSoak(t *testing.T) {
 	rig.LabOnly(t)
-	rig.Slow(t)
+	rig.Thorough(t)
 	before := rig.Resources(t)
 	s := startSandbox(t, rig.Config{MemoryLimit: 1024 * mib})
 	// Fills gVisor's own caches.

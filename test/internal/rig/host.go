@@ -183,6 +183,14 @@ func Platforms() []string {
 	return []string{Platform()}
 }
 
+// FewPlatforms is Platforms for a test whose short form needs only the first.
+func FewPlatforms() []string {
+	if IsThorough() {
+		return Platforms()
+	}
+	return Platforms()[:1]
+}
+
 // LabOnly leaves out, on a real host, a test that reconfigures the machine.
 func LabOnly(t testing.TB) {
 	t.Helper()

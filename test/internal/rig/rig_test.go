@@ -10,6 +10,7 @@ import (
 )
 
 func TestProcessesTakeInputAndSignals(t *testing.T) {
+	Thorough(t)
 	OnKernel(t, "6.12")
 	for _, runtime := range []Runtime{Native, Runc, Runsc} {
 		t.Run(runtime.String(), func(t *testing.T) {

@@ -49,24 +49,27 @@ func plan(thorough bool) []boot {
 	withoutCards := testSet{everyTest: everyTest, "cards": "", "gpu": "", "moving": ""}
 	onCards := testSet{
 		"cards": everyTest, "gpu": everyTest, "moving": everyTest, "memory": "TestModel TestACpusetBoundsRoom",
-		"paging": "TestRegionsFollowTheMappings TestOnlyWhatWorksIsOffered", "rdma": "TestVerbs TestTransfers TestOverreachIsRefused",
+		"paging": "TestRegionsFollowTheMappings", "rdma": "TestVerbs TestTransfers",
 		"runtime": "TestRevokeAtAnyMoment TestRevokeWaitsForNoStalledVerb TestACardComesBackAfterAReload",
 	}
-	behindIOMMU := testSet{
-		"cards": "TestCardHoldsOnlyWhatIsRegistered", "paging": "TestPastTheBudgetTheSandboxLives TestTheHostsTablesAreBounded TestAStoppedSandboxFreesTheCardsWorker",
+	behindIOMMU := boot{
+		kernel: "7.3", cards: everyCard[:1], iommu: true,
+		tests: testSet{"paging": "TestPastTheBudgetTheSandboxLives TestTheHostsTablesAreBounded TestAStoppedSandboxFreesTheCardsWorker"},
 	}
+	onOldKernel := testSet{"rdma": "TestTransfers", "memory": "TestEachKindCarriesBytes"}
 	if thorough {
 		onCards["rdma"], onCards["cm"], onCards["paging"] = everyTest, everyTest, everyTest
 		onCards["runtime"] += " TestCheckpointRevokes TestRevokeLooksLikeRemoval TestRulesConfineTenants TestPerftestUnderRules TestBadRulesStopCreate"
-		behindIOMMU = testSet{"cards": everyTest, "paging": everyTest, "gpu": "TestTrialsEndAsUnderRunc", "memory": "TestModel", "rdma": "TestRDMACoreSuiteOfPaging"}
+		onOldKernel["rdma"] += " TestVerbs"
+		behindIOMMU.cards, behindIOMMU.gpu = everyCard, true
+		behindIOMMU.tests = testSet{"cards": everyTest, "paging": everyTest, "gpu": "TestTrialsEndAsUnderRunc", "memory": "TestModel", "rdma": "TestRDMACoreSuiteOfPaging"}
 	}
-	short := testSet{"rdma": "TestVerbs TestTransfers", "memory": "TestEachKindCarriesBytes"}
 	return []boot{
 		{kernel: "6.12", tests: withoutCards},
 		{kernel: "7.3", tests: withoutCards},
 		{kernel: "6.12", cards: everyCard, gpu: true, numa: true, tests: onCards},
-		{kernel: "7.3", cards: everyCard, iommu: true, gpu: true, tests: behindIOMMU},
-		{kernel: lab.OldKernel, cards: everyCard[:1], tests: short},
+		behindIOMMU,
+		{kernel: lab.OldKernel, cards: everyCard[:1], tests: onOldKernel},
 	}
 }
 
