@@ -18,7 +18,8 @@ spec:
         - |
           run='ib_send_bw --CPU-freq --connection=SRD --gid-index=0 --size=4096'
           $run &
-          until $run 127.0.0.1; do sleep 2; done
+          # The client tries again for as long as the server waits.
+          until $run 127.0.0.1; do kill -0 $!; sleep 2; done
       securityContext:
         allowPrivilegeEscalation: false
         capabilities:

@@ -67,8 +67,9 @@ func TestKubernetes(t *testing.T) {
 		assert.Contains(t, c.kubectl(t, "describe", "pod", "named-gpu"), "DEVICE_LIST_STRATEGY=cdi-cri")
 	})
 	t.Run("the example pod runs on EFA", func(t *testing.T) {
-		assert.Equal(t, "Succeeded", c.awaitEnd(t, "efa").Phase)
-		assert.Regexp(t, `(?m)^ 4096 +1000 `, c.kubectl(t, "logs", "efa"))
+		phase, log := c.awaitEnd(t, "efa").Phase, c.kubectl(t, "logs", "efa")
+		assert.Equal(t, "Succeeded", phase, log)
+		assert.Regexp(t, `(?m)^ 4096 +1000 `, log)
 	})
 
 	c.schedule(t, "greedy", "broken", "hugepages", "shm")

@@ -39,6 +39,7 @@ type nodeModel struct {
 	random   *rand.Rand
 	cards    [2]string
 	drained  [2]bool
+	absent   [2]bool
 	tenants  []*tenant
 	outcomes map[string]int
 	history  []string
@@ -214,8 +215,13 @@ func (m *nodeModel) restore(*tenant, []int) {
 
 func (m *nodeModel) reload(*tenant, []int) {
 	m.note("reload")
-	rig.Host(m.t, "sh", "-ec", fmt.Sprintf("rdma link delete %s; rdma link add %[1]s type rxe netdev spare", m.cards[1]))
+	rig.Host(m.t, "rdma", "link", "delete", m.cards[1])
 	m.takeFromAll(1)
+	// Linux ties a node to the old device until the last file of that is closed.
+	m.absent[1] = true
+	m.check()
+	m.absent[1] = false
+	rig.Host(m.t, "rdma", "link", "add", m.cards[1], "type", "rxe", "netdev", "spare")
 }
 
 // check has each tenant use each card.
@@ -228,7 +234,7 @@ func (m *nodeModel) check() {
 		var want []string
 		for card := range m.cards {
 			switch {
-			case m.drained[card] || who.keptOut[card]:
+			case m.absent[card] || m.drained[card] || who.keptOut[card]:
 				want = append(want, "out")
 			case who.holds[card]:
 				want = append(want, "kept")

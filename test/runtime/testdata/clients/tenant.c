@@ -9,13 +9,24 @@ static bool works(struct ibv_context *context)
 	return pd && ibv_dealloc_pd(pd) == 0;
 }
 
+// After a failed open, libibverbs waits five seconds for udev.
+static bool node_opens(const struct ibv_device *device)
+{
+	char path[128];
+
+	snprintf(path, sizeof(path), "/dev/infiniband/%s", device->dev_name);
+	int fd = open(path, O_RDWR);
+
+	return fd >= 0 && close(fd) == 0;
+}
+
 static struct ibv_context *open_by_name(const char *name)
 {
 	struct ibv_device **devices = MUST(ibv_get_device_list(NULL));
 	struct ibv_context *context = NULL;
 
 	for (int i = 0; devices[i]; i++)
-		if (strcmp(ibv_get_device_name(devices[i]), name) == 0)
+		if (strcmp(ibv_get_device_name(devices[i]), name) == 0 && node_opens(devices[i]))
 			context = ibv_open_device(devices[i]);
 	ibv_free_device_list(devices);
 	return context;
