@@ -50,6 +50,8 @@ type Job struct {
 	GPU bool
 	// NUMA gives the machine two sockets. The first card is on node 0, and the others on node 1.
 	NUMA bool
+	// KernelOptions end the guest's command line.
+	KernelOptions string
 	// LineRate, unless it is zero, is the MB/s that each ConnectX can send.
 	LineRate float64
 	// Systemd makes systemd the first process, with no service started.
@@ -209,7 +211,7 @@ func (im *Image) qemu(ctx context.Context, dir string, job Job, accel string) *e
 		"-accel", accel, "-cpu", "max",
 		"-smp", smp, "-m", strconv.Itoa(cmp.Or(job.MemoryMiB, defaultMemoryMiB)),
 		"-kernel", filepath.Join(kernel, "vmlinuz"), "-initrd", filepath.Join(kernel, "initrd"),
-		"-append", options,
+		"-append", options+" "+job.KernelOptions,
 		"-drive", "if=none,id=root,format=raw,snapshot=on,file="+escape(filepath.Join(im.dir, "disk.img")),
 		"-device", "virtio-blk-pci,drive=root,"+bus,
 		"-drive", "if=none,id=payload,format=raw,cache=unsafe,file="+escape(filepath.Join(dir, "payload.img")),

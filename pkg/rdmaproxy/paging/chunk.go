@@ -10,7 +10,7 @@ import (
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/shadow"
 )
 
-// chunkSize is how much is pinned for one fault, and pinned afresh after a change.
+// chunkSize is how much is pinned for one fault.
 const chunkSize = 2 << 20
 
 func chunkAt(addr uint64) shadow.Range {
@@ -38,6 +38,14 @@ type piece struct {
 	mappings []shadow.Mapping
 }
 
+func (p piece) extent() shadow.Range {
+	return shadow.Range{Start: p.mappings[0].Start, End: p.mappings[len(p.mappings)-1].End}
+}
+
+func hullOf(a, b shadow.Range) shadow.Range {
+	return shadow.Range{Start: min(a.Start, b.Start), End: max(a.End, b.End)}
+}
+
 func release(pieces []piece) {
 	for _, p := range pieces {
 		p.pin.Release()
@@ -51,25 +59,43 @@ func mappingsOf(pieces []piece) (all []shadow.Mapping) {
 	return all
 }
 
-// refresh has the shadow show what the program now maps in a chunk. A refusal leaves a hole.
-func (s *space) refresh(chunk shadow.Range) error {
+// refresh has the shadow show what the program now maps in a part of one chunk. A refusal leaves the chunk a hole.
+func (s *space) refresh(changed shadow.Range) error {
+	chunk := chunkAt(changed.Start)
 	s.mu.Lock()
 	old := s.chunks[chunk.Start]
 	s.mu.Unlock()
 	if s.lazy && len(old) == 0 {
 		return s.show(chunk, nil, true)
 	}
-	pieces, err := s.pinChunk(chunk)
+	part := s.outdated(old, changed)
+	pieces, err := s.pinWithin(part)
 	if err != nil && len(old) > 0 {
 		// There may be room for the new pages without the old.
+		part = chunk
 		if err = s.show(chunk, nil, false); err == nil {
-			pieces, err = s.pinChunk(chunk)
+			pieces, err = s.pinWithin(chunk)
 		}
 	}
-	if err = cmp.Or(err, s.show(chunk, pieces, true)); err != nil {
+	if err = cmp.Or(err, s.show(part, pieces, true)); err != nil {
 		s.noteRefusal(chunk, err)
 	}
 	return err
+}
+
+// outdated widens a change to the pieces that it touches. An implicit region's chunk may hold dozens of others.
+func (s *space) outdated(old []piece, changed shadow.Range) shadow.Range {
+	chunk := chunkAt(changed.Start)
+	wanted, _ := s.wanted(chunk)
+	if len(old) == 0 || old[0].extent().Start < wanted.Start || old[len(old)-1].extent().End > wanted.End {
+		return chunk
+	}
+	for _, p := range old {
+		if p.extent().Clip(changed).Length() > 0 {
+			changed = hullOf(changed, p.extent())
+		}
+	}
+	return changed
 }
 
 func (s *space) noteRefusal(chunk shadow.Range, err error) {
@@ -93,7 +119,7 @@ func (s *space) wanted(chunk shadow.Range) (hull shadow.Range, want pin.Request)
 	hull = shadow.Range{Start: chunk.End, End: chunk.Start}
 	for _, r := range s.regions {
 		if part := r.extent.Clip(chunk); part.Length() > 0 {
-			hull = shadow.Range{Start: min(hull.Start, part.Start), End: max(hull.End, part.End)}
+			hull = hullOf(hull, part)
 			if !want.Writable {
 				want = r.want
 			}
@@ -102,9 +128,10 @@ func (s *space) wanted(chunk shadow.Range) (hull shadow.Range, want pin.Request)
 	return hull.Clip(s.usablePart(chunk)), want
 }
 
-func (s *space) pinChunk(chunk shadow.Range) (pieces []piece, err error) {
-	rest, want := s.wanted(chunk)
-	for rest.Length() > 0 {
+// pinWithin pins what the regions want of a part of one chunk.
+func (s *space) pinWithin(bounds shadow.Range) (pieces []piece, err error) {
+	rest, want := s.wanted(chunkAt(bounds.Start))
+	for rest = rest.Clip(bounds); rest.Length() > 0; {
 		part, writable := s.memory.NextMapping(rest)
 		if part.Length() == 0 {
 			break
@@ -172,24 +199,26 @@ func (s *space) pinPiece(want pin.Request) (piece, error) {
 	return p, nil
 }
 
-// show replaces a chunk's pins, and owns the new ones. With none, it arms a lazy chunk if asked to.
-func (s *space) show(chunk shadow.Range, pieces []piece, arm bool) error {
+// show replaces the pins in a part of one chunk, and owns the new ones. It arms a lazy chunk that is left with none, if asked to.
+func (s *space) show(part shadow.Range, fresh []piece, arm bool) error {
 	s.mapMu.Lock()
 	defer s.mapMu.Unlock()
-	return s.showLocked(chunk, pieces, arm)
+	return s.showLocked(part, fresh, arm)
 }
 
 // +checklocks:s.mapMu
-func (s *space) showLocked(chunk shadow.Range, pieces []piece, arm bool) error {
+func (s *space) showLocked(part shadow.Range, fresh []piece, arm bool) error {
+	chunk := chunkAt(part.Start)
 	usable := s.usablePart(chunk)
 	if s.ended || usable.Length() == 0 {
-		release(pieces)
+		release(fresh)
 		return nil
 	}
 	s.mu.Lock()
-	old := s.chunks[chunk.Start]
+	before := s.chunks[chunk.Start]
 	s.mu.Unlock()
-	refused := s.replace(usable, mappingsOf(old), mappingsOf(pieces))
+	pieces, old := splice(before, part, fresh)
+	refused := s.replace(usable, mappingsOf(before), mappingsOf(pieces))
 	if refused != nil {
 		// The shadow may now have some of each. A page of hugetlbfs also goes only as a whole.
 		if refused = s.replace(usable, nil, nil); refused == nil {
@@ -215,6 +244,22 @@ func (s *space) showLocked(chunk shadow.Range, pieces []piece, arm bool) error {
 	}
 	release(old)
 	return refused
+}
+
+// splice puts fresh pieces in the place of those that lie in a part.
+func splice(before []piece, part shadow.Range, fresh []piece) (after, dropped []piece) {
+	var above []piece
+	for _, p := range before {
+		switch extent := p.extent(); {
+		case extent.End <= part.Start:
+			after = append(after, p)
+		case extent.Start >= part.End:
+			above = append(above, p)
+		default:
+			dropped = append(dropped, p)
+		}
+	}
+	return slices.Concat(after, fresh, above), dropped
 }
 
 // replace leaves alone the mappings that stay, so that the card keeps them.

@@ -92,7 +92,7 @@ func (s *space) resolve(f fault) {
 	if len(pieces) > 0 {
 		return
 	}
-	pieces, err := s.pinChunk(chunk)
+	pieces, err := s.pinWithin(chunk)
 	if len(pieces) > 0 {
 		err = s.show(chunk, pieces, false)
 	}

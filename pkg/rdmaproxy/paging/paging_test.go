@@ -35,6 +35,7 @@ type simulated struct {
 	mu      sync.Mutex
 	frames  map[uint64]uint64
 	pins    map[uint64]int
+	pinned  int
 	changed func(shadow.Range)
 }
 
@@ -81,6 +82,7 @@ func (s *simulated) Pin(runs []pin.Run, start, length uint64, _ bool, _ func(pin
 		return runs, pin.Inaccessible
 	}
 	s.pins[frame]++
+	s.pinned++
 	return append(runs, pin.Run{Store: s, Offset: frame * pageSize, Length: length, Addr: reflect.ValueOf(s.memory[frame*pageSize:]).Pointer()}), nil
 }
 
@@ -140,6 +142,20 @@ func TestTheShadowShowsJustWhatIsMapped(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAChangePinsOnlyItsOwnMappingAgain(t *testing.T) {
+	p, c := newPager(t, 0)
+	s := newSimulated(t)
+	for frame := range uint64(pages) {
+		s.set(base+frame*pageSize, frame)
+	}
+	r, err := p.Follow(s, patient, c, pin.Request{Start: base, Length: pages * pageSize})
+	require.NoError(t, err)
+	defer r.Release()
+	s.set(base+pageSize, 0)
+	p.CatchUp(patient)
+	assert.Equal(t, pages+1, s.pinned)
 }
 
 func TestARegionPastTheBudgetIsRefusedWhole(t *testing.T) {

@@ -128,7 +128,7 @@ func (s *space) report(cause error) {
 func (s *space) changed(r shadow.Range) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.isClosed || !s.concernsLocked(r) {
+	if s.isClosed || r.Length() == 0 || !s.concernsLocked(r) {
 		return
 	}
 	if len(s.changes) == 0 {
@@ -202,24 +202,35 @@ func (s *space) followChanges() {
 		return
 	}
 	defer close(followed)
-	done := make(map[uint64]bool)
 	// What is held comes first, so that a move's old pins make room for its new ones.
-	for _, r := range changes {
-		s.mu.Lock()
-		held := s.heldLocked(r)
-		s.mu.Unlock()
-		for _, start := range held {
-			if !done[start] {
-				done[start] = true
-				_ = s.refresh(chunkAt(start))
-			}
-		}
+	done := make(map[uint64]bool)
+	for _, part := range s.heldParts(changes) {
+		done[chunkAt(part.Start).Start] = true
+		_ = s.refresh(part)
 	}
 	if !s.lazy {
 		for _, r := range changes {
 			s.fill(r, done)
 		}
 	}
+}
+
+// heldParts returns what has changed of each held chunk, in the order of the changes.
+func (s *space) heldParts(changes []shadow.Range) (parts []shadow.Range) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	index := make(map[uint64]int)
+	for _, r := range changes {
+		for _, start := range s.heldLocked(r) {
+			part := r.Clip(chunkAt(start))
+			if i, seen := index[start]; seen {
+				parts[i] = hullOf(parts[i], part)
+			} else {
+				index[start], parts = len(parts), append(parts, part)
+			}
+		}
+	}
+	return parts
 }
 
 // fill pins the chunks in which a range has a region's pages, up to the first refusal.

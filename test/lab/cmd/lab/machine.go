@@ -22,6 +22,7 @@ type machine struct {
 	cards                []card.Kind
 	iommu, systemd       bool
 	gpu, numa            bool
+	kernelOptions        string
 	lineRate             float64
 }
 
@@ -36,6 +37,7 @@ func (m *machine) setFlags(f *flag.FlagSet, kernel string) {
 	})
 	f.BoolVar(&m.iommu, "iommu", false, "put the cards behind an IOMMU, so that they also see pages being unmapped")
 	f.BoolVar(&m.gpu, "gpu", false, "add a stand-in for NVIDIA's driver, and its device nodes")
+	f.StringVar(&m.kernelOptions, "kernel-options", "", "add `words` to the guest kernel's command line")
 	f.BoolVar(&m.numa, "numa", false, "give the guest two NUMA nodes, with the first card on node 0 and the others on node 1")
 	f.Float64Var(&m.lineRate, "line-rate", 0, "`MB/s` that each ConnectX can send (default: as fast as the host copies)")
 	f.BoolVar(&m.systemd, "systemd", false, "make systemd the first process")
@@ -66,7 +68,7 @@ func (m *machine) job(ctx context.Context, script string) (lab.Job, error) {
 		prologue += "export " + lab.Quote(variable) + "\n"
 	}
 	job := lab.Job{
-		Kernel: m.kernel, Cards: m.cards, IOMMU: m.iommu, GPU: m.gpu, NUMA: m.numa, Systemd: m.systemd, CPUs: m.cpus, MemoryMiB: m.memory,
+		Kernel: m.kernel, KernelOptions: m.kernelOptions, Cards: m.cards, IOMMU: m.iommu, GPU: m.gpu, NUMA: m.numa, Systemd: m.systemd, CPUs: m.cpus, MemoryMiB: m.memory,
 		LineRate: m.lineRate, Console: m.console, Script: prologue + script, Files: map[string]string{}, Shares: []string{root}, Output: os.Stdout,
 	}
 	if m.bin != "" {

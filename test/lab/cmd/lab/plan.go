@@ -37,10 +37,10 @@ func (s testSet) narrow(pkg, run string) (string, bool) {
 
 // boot is a machine, and the tests that run on it.
 type boot struct {
-	kernel           string
-	cards            []card.Kind
-	iommu, gpu, numa bool
-	tests            testSet
+	kernel, kernelOptions string
+	cards                 []card.Kind
+	iommu, gpu, numa      bool
+	tests                 testSet
 }
 
 // plan returns the boots that together run every test.
@@ -61,7 +61,8 @@ func plan(thorough bool) []boot {
 		onCards["rdma"], onCards["cm"], onCards["paging"] = everyTest, everyTest, everyTest
 		onCards["runtime"] += " TestCheckpointRevokes TestRevokeLooksLikeRemoval TestRulesConfineTenants TestPerftestUnderRules TestBadRulesStopCreate"
 		onOldKernel["rdma"] += " TestVerbs"
-		behindIOMMU.cards, behindIOMMU.gpu = everyCard, true
+		// With five levels of page tables, mlx5 takes a second for each fault of rdma-core's implicit tests, also under runc.
+		behindIOMMU.cards, behindIOMMU.gpu, behindIOMMU.kernelOptions = everyCard, true, "no5lvl"
 		behindIOMMU.tests = testSet{"cards": everyTest, "paging": everyTest, "gpu": "TestTrialsEndAsUnderRunc", "memory": "TestModel", "rdma": "TestRDMACoreSuiteOfPaging"}
 	}
 	return []boot{

@@ -133,7 +133,7 @@ func (c *testCmd) Execute(ctx context.Context, f *flag.FlagSet, _ ...any) subcom
 		}
 		var tally suite.Tally
 		job.Kernel, job.Cards, job.IOMMU, job.Output = b.kernel, b.cards, b.iommu, io.MultiWriter(os.Stdout, &tally)
-		job.GPU, job.NUMA = b.gpu, b.numa
+		job.GPU, job.NUMA, job.KernelOptions = b.gpu, b.numa, b.kernelOptions+" "+job.KernelOptions
 		// The margin lets a test program report its own timeout, with stacks.
 		runCtx, cancel := context.WithTimeout(ctx, time.Duration(len(packages))*c.selection.timeout+5*time.Minute)
 		status, err := image.Run(runCtx, job)
