@@ -82,6 +82,8 @@ var adviseMR = rule{
 		const entrySize, lengthAt = 16, 8
 		for list := r.Host(abi.AttrAdviceList); len(list) >= entrySize; list = list[entrySize:] {
 			clear(list[lengthAt:][:4])
+			// For an explicit region, an empty range at a page's start is EINVAL.
+			list[0] |= 1
 		}
 		return nil
 	},

@@ -54,7 +54,7 @@ func plan(thorough bool) []boot {
 	}
 	behindIOMMU := boot{
 		kernel: "7.3", cards: everyCard[:1], iommu: true,
-		tests: testSet{"paging": "TestPastTheBudgetTheSandboxLives TestTheHostsTablesAreBounded TestAStoppedSandboxFreesTheCardsWorker"},
+		tests: testSet{"paging": "TestRegionsFollowTheMappings TestPastTheBudgetTheSandboxLives TestTheHostsTablesAreBounded TestAStoppedSandboxFreesTheCardsWorker"},
 	}
 	onOldKernel := testSet{"rdma": "TestTransfers", "memory": "TestEachKindCarriesBytes"}
 	if thorough {

@@ -125,6 +125,7 @@ static void follow(void)
 
 	// Debian's provider for Soft-RoCE lacks the verb.
 	CHECK_EQUAL(error, strncmp(loop.context->device->name, "rxe", 3) ? 0 : EOPNOTSUPP);
+	CHECK_EQUAL(ibv_advise_mr(loop.pd, IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT, IBV_ADVISE_MR_FLAG_FLUSH, &advised, 1), error);
 	CHECK_EQUAL(ibv_dereg_mr(mr), 0);
 }
 
