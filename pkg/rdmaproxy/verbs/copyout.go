@@ -13,8 +13,9 @@ func (r *request) copyOut(succeeded bool) error {
 	for _, at := range r.verb.Guarded {
 		wireChanged = r.finishField(at, succeeded) || wireChanged
 	}
-	for i := range r.verb.Attrs {
-		attr, a := &r.verb.Attrs[i], &r.args[i]
+	attrs, args := r.attrs()
+	for i := range args {
+		attr, a := &attrs[i], &args[i]
 		if !a.present || attr.Form != abi.Output || !abi.IsFilled(r.message[a.messageAt:]) {
 			continue
 		}

@@ -51,7 +51,7 @@ func (r *request) serve(rule *rule) error {
 		return err
 	}
 	if r.file.phase.Load() == live {
-		if err := r.serveOnDevice(rule); !errors.Is(err, errStopped) {
+		if err := r.serveOnDevice(rule); err == nil || !errors.Is(err, errStopped) {
 			return err
 		}
 	}
@@ -80,7 +80,7 @@ func (r *request) serveOnDevice(rule *rule) error {
 		return err
 	}
 	err := r.execute(rule)
-	if errors.Is(err, errStopped) {
+	if err != nil && errors.Is(err, errStopped) {
 		return err
 	}
 	r.leaveSubject()

@@ -83,6 +83,9 @@ func (r *request) free() {
 	requestPool.Put(r)
 }
 
+// attrs returns the verb's attributes and their args, which the compiler then knows to be as many.
+func (r *request) attrs() ([]abi.Attr, []arg) { return r.verb.Attrs, r.args[:len(r.verb.Attrs)] }
+
 // alloc returns zeroed bytes that stay where they are until the request is freed.
 func (r *request) alloc(n int) []byte {
 	if n > arenaSize-r.arenaUsed {

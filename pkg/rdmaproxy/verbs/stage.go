@@ -21,10 +21,11 @@ const (
 // fd of the sandbox is in it: each stays void unless it is translated.
 func (r *request) stage() {
 	verb, count, slack := r.verb, 0, 0
-	for i := range verb.Attrs {
-		if r.args[i].present {
+	attrs, args := r.attrs()
+	for i := range args {
+		if args[i].present {
 			count++
-			if verb.Attrs[i].ID == abi.AttrDriverIn {
+			if attrs[i].ID == abi.AttrDriverIn {
 				slack = driverSlack
 			}
 		}
@@ -37,9 +38,9 @@ func (r *request) stage() {
 	header.Put(r.message)
 
 	at := abi.IoctlHeaderSize
-	for i := range verb.Attrs {
-		if r.args[i].present {
-			r.stageAttr(&verb.Attrs[i], &r.args[i], at)
+	for i := range args {
+		if args[i].present {
+			r.stageAttr(&attrs[i], &args[i], at)
 			at += abi.WireAttrSize
 		}
 	}

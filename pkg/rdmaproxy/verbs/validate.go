@@ -11,8 +11,9 @@ import (
 
 // validate copies the request's buffers in, and holds them against the table.
 func (r *request) validate() error {
-	for i := range r.verb.Attrs {
-		if !r.args[i].present {
+	_, args := r.attrs()
+	for i := range args {
+		if !args[i].present {
 			continue
 		}
 		if err := r.load(i); err != nil {

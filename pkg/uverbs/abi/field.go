@@ -136,16 +136,25 @@ func (f Field) In(b []byte) []byte {
 
 // Get reads the field from b. Bytes that b lacks read as zero.
 func (f Field) Get(b []byte) uint64 {
+	in := f.In(b)
+	if len(in) == 4 {
+		return uint64(ByteOrder.Uint32(in))
+	}
 	var word [8]byte
-	copy(word[:], f.In(b))
+	copy(word[:], in)
 	return ByteOrder.Uint64(word[:])
 }
 
 // Put writes the field, as far as b holds it.
 func (f Field) Put(b []byte, value uint64) {
+	in := f.In(b)
+	if len(in) == 4 {
+		ByteOrder.PutUint32(in, uint32(value))
+		return
+	}
 	var word [8]byte
 	ByteOrder.PutUint64(word[:], value)
-	copy(f.In(b), word[:])
+	copy(in, word[:])
 }
 
 // Struct is the layout of a C struct.

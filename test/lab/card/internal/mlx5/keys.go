@@ -121,7 +121,7 @@ func (c *Card) loadKey(k *memoryKey) {
 	}
 	if k.hasAbsentPages() {
 		k.present = make(map[uint64]*pci.Buffer)
-		c.followEntries(k, 0, uint64(len(k.table))/pageEntrySize)
+		c.followEntries(k, 0, k.entries())
 	} else {
 		shift := ctx.Get("log_page_size")
 		list := pci.PageList{Pages: addresses(k.table), Shift: shift, Offset: k.start % (1 << shift), Size: k.size}

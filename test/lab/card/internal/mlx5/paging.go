@@ -28,11 +28,19 @@ const (
 	faultFailed
 )
 
-// hasAbsentPages reports whether a key needs paging. An implicit region's parts have no length.
+// entries leaves out what an earlier, longer use of a cached key has left in its table. An
+// implicit region's parts have no length.
+func (k *memoryKey) entries() uint64 {
+	shift, all := k.ctx.Get("log_page_size"), uint64(len(k.table))/pageEntrySize
+	if k.unbounded {
+		return all
+	}
+	return min((k.start%(1<<shift)+k.size+1<<shift-1)>>shift, all)
+}
+
+// hasAbsentPages reports whether a key needs paging.
 func (k *memoryKey) hasAbsentPages() bool {
-	shift := k.ctx.Get("log_page_size")
-	entries := min((k.start%(1<<shift)+k.size+1<<shift-1)>>shift, uint64(len(k.table))/pageEntrySize)
-	for i := range entries {
+	for i := range k.entries() {
 		if k.entry(i)&pagePresent == 0 {
 			return true
 		}
@@ -50,7 +58,7 @@ func (k *memoryKey) entry(index uint64) uint64 {
 // followEntries holds the pages that are now present among some of a paged key's entries.
 func (c *Card) followEntries(k *memoryKey, first, end uint64) {
 	size := uint64(1) << k.ctx.Get("log_page_size")
-	for i := first; i < end; i++ {
+	for i, end := first, min(end, k.entries()); i < end; i++ {
 		k.present[i].Release()
 		delete(k.present, i)
 		if entry := k.entry(i); entry&pagePresent != 0 {
