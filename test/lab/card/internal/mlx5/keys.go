@@ -106,7 +106,10 @@ func (c *Card) createKey(in, out layout.View) status {
 }
 
 func (c *Card) queryKey(in, out layout.View) status {
-	copy(out.Bytes("memory_key_mkey_entry"), c.keys[objectID(in)].ctx.Raw)
+	k := c.keys[objectID(in)]
+	copy(out.Bytes("memory_key_mkey_entry"), k.ctx.Raw)
+	// The driver follows a fault through an indirect key by these.
+	copy(out.Sub("bsf0_klm0_pas_mtt0_1").Raw, k.table)
 	return statusOK
 }
 
