@@ -123,7 +123,7 @@ func (m *model) run() {
 	}
 	m.basePages, m.baseCharge = rig.CountHeldPages(t, rig.Device()), m.charged()
 	m.lastCharge = m.baseCharge
-	start := m.settledUsage()
+	start := m.lastingUsage()
 	defer func() {
 		t.Logf("seed %d, %d steps: %v", *seed, m.taken, m.outcomes)
 		if t.Failed() {
@@ -149,7 +149,7 @@ func (m *model) run() {
 	assert.Equal(t, m.baseCharge, m.charged())
 	rig.Eventually(t, func() error {
 		// The Sentry keeps its grown heap for a while, and the client its threads' stacks.
-		if end := m.settledUsage(); end.shared > start.shared+2*hugePage || end.all > start.all+spare {
+		if end := m.lastingUsage(); end.shared > start.shared+2*hugePage || end.all > start.all+spare {
 			return fmt.Errorf("the cgroup holds %+v, and began with %+v", end, start)
 		}
 		return nil
@@ -170,6 +170,13 @@ func (m *model) settledUsage() usage {
 	// This ends in EAGAIN, on which package os would wait for ever.
 	_, _ = unix.Write(fd, []byte("1G"))
 	return m.usage()
+}
+
+// lastingUsage also leaves out the tables that the lab's KVM keeps for each slot of memory that it has ever had.
+func (m *model) lastingUsage() usage {
+	u := m.settledUsage()
+	u.all -= m.sandbox.counter(m.t, "memory.stat", "vmalloc")
+	return u
 }
 
 // affords reports whether the program itself may commit so much under a limit.

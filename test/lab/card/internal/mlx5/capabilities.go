@@ -17,7 +17,7 @@ var (
 			// mlx5_ib needs XRC. ib_virt has it ask plain questions where it would send MADs.
 			"xrc": 1, "ib_virt": 1,
 			"log_max_qp": 18, "log_max_qp_sz": 15, "log_max_srq": 18, "log_max_srq_sz": 15, "log_max_cq": 18, "log_max_cq_sz": 22,
-			"log_max_eq": 6, "log_max_eq_sz": 22, "log_max_mkey": 24, "log_max_mrw_sz": 64, "log_max_klm_list_size": 16,
+			"log_max_eq": 6, "log_max_eq_sz": 22, "log_max_mkey": 24, "log_max_mrw_sz": 64, "log_max_klm_list_size": 16, "max_indirection": 4,
 			"log_max_pd": 23, "log_max_xrcd": 16, "log_max_msg": 30, "log_max_mcg": 10, "max_qp_mcg": 48, "max_qp_cnt": 255,
 			"log_max_ra_req_qp": 4, "log_max_ra_res_qp": 4, "log_max_ra_req_dc": 4, "log_max_ra_res_dc": 4,
 			"max_wqe_sz_sq": 1024, "max_wqe_sz_sq_dc": 1024, "max_wqe_sz_rq": 512, "log_pg_sz": 12, "uar_sz": 5,
