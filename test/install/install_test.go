@@ -97,8 +97,8 @@ func testDocker(t *testing.T, image string) {
 	assert.Error(t, err)
 	assert.Contains(t, string(refused), "--runtime="+node.HostNetworkHandler)
 
-	rig.Host(t, "docker", "run", "-d", "--name=by-name", "--runtime="+node.Handler, "--network=none", "--device="+rig.Nodes(t, rig.Device())[0], node.Image)
-	assert.Contains(t, rig.Host(t, "runsc", "rdma", "stats", "by-name"), rig.Device())
+	id := rig.Host(t, "docker", "run", "-d", "--name=by-name", "--runtime="+node.Handler, "--network=none", "--device="+rig.Nodes(t, rig.Device())[0], node.Image)
+	assert.Contains(t, rig.Host(t, "runsc", "rdma", "stats", "by-name"), "Sandbox "+id)
 	rig.Host(t, "docker", "rm", "--force", "by-name")
 
 	assert.Contains(t, run("rdmaproxy/device="+rig.Device(), "ibv_devices"), rig.Device())

@@ -88,7 +88,7 @@ func (r *Region) awaitPins(w pin.Waiter) error {
 // Verb makes the host's request from the shadow. See shadow.Shadow.Verb.
 func (r *Region) Verb(fd int, request []byte, buffers []shadow.Buffer) error {
 	err := r.space.shadow.Verb(fd, request, buffers)
-	if err == shadow.ErrGone { //nolint:errorlint // It is never wrapped.
+	if errors.Is(err, shadow.ErrGone) {
 		return unix.EIO
 	}
 	return err

@@ -36,7 +36,7 @@ const (
 
 var pageSize = uint64(os.Getpagesize())
 
-func follow()
+func follow() //nolint:unused // Only the assembly names it.
 func addressOfFollow() *[followSize]byte
 func fork(code, step uint64) (result int64)
 

@@ -13,7 +13,7 @@ import (
 // callHost sends the staged request, as one of a bounded number of slow calls.
 func (r *request) callHost() error {
 	err := r.slowly(r)
-	if err == unix.EBADF && r.transaction != nil && r.notDMABuf { //nolint:errorlint // The host gives a bare errno.
+	if err == unix.EBADF && r.transaction != nil && r.notDMABuf {
 		return unix.EINVAL
 	}
 	return err

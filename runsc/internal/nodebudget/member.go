@@ -182,7 +182,7 @@ func (m *Member) decide(own, total uint64) (contested bool, err error) {
 	}
 	refused := refusal.New(refusal.Node, "needs %v of the node's pin budget of %v", needs, pin.Size(m.limit)).Using("%v is in use", pin.Size(granted+own))
 	if total > m.limit {
-		refused.Advising("pin less, or ask the operator to raise --rdmaproxy-node-pin-limit")
+		refused = refused.Advising("pin less, or ask the operator to raise --rdmaproxy-node-pin-limit")
 	}
 	return granted+total <= m.limit, refused
 }

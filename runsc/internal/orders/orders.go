@@ -65,11 +65,11 @@ type Scope struct {
 }
 
 func (s Scope) covers(other Scope) bool {
-	return s.Tenant.covers(other.Tenant) && s.Card.Covers(other.Card)
+	return s.Tenant.covers(other.Tenant) && s.Covers(other.Card)
 }
 
 func (s Scope) overlaps(other Scope) bool {
-	return (s.Tenant.covers(other.Tenant) || other.Tenant.covers(s.Tenant)) && (s.Card.Covers(other.Card) || other.Card.Covers(s.Card))
+	return (s.Tenant.covers(other.Tenant) || other.Tenant.covers(s.Tenant)) && (s.Covers(other.Card) || other.Covers(s.Card))
 }
 
 // Order holds until a later one covers it. One that admits is an exception to a wider one.
