@@ -2,7 +2,7 @@
 #include "textflag.h"
 
 // follow is copied into the shadow. R12 holds the step.
-TEXT ·follow(SB), NOSPLIT|NOFRAME, $0
+TEXT follow<>(SB), NOSPLIT|NOFRAME, $0
 step:
 	MOVQ    0(R12), AX
 	MOVQ    8(R12), DI
@@ -21,7 +21,7 @@ step:
 	JMP     step
 
 TEXT ·addressOfFollow(SB), NOSPLIT, $0-8
-	MOVQ $·follow(SB), AX
+	MOVQ $follow<>(SB), AX
 	MOVQ AX, ret+0(FP)
 	RET
 

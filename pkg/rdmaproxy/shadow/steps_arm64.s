@@ -2,7 +2,7 @@
 #include "textflag.h"
 
 // follow is copied into the shadow. R9 holds the step.
-TEXT ·follow(SB), NOSPLIT|NOFRAME, $0
+TEXT follow<>(SB), NOSPLIT|NOFRAME, $0
 step:
 	MOVD 0(R9), R8
 	LDP  8(R9), (R0, R1)
@@ -19,7 +19,7 @@ step:
 	B    step
 
 TEXT ·addressOfFollow(SB), NOSPLIT, $0-8
-	MOVD $·follow(SB), R0
+	MOVD $follow<>(SB), R0
 	MOVD R0, ret+0(FP)
 	RET
 

@@ -36,7 +36,6 @@ const (
 
 var pageSize = uint64(os.Getpagesize())
 
-func follow() //nolint:unused // Only the assembly names it.
 func addressOfFollow() *[followSize]byte
 func fork(code, step uint64) (result int64)
 

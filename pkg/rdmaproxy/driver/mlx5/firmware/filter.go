@@ -65,6 +65,3 @@ func (c *Command) refuseBit(index int, extra byte) error {
 	}
 	return Refuse("%s may not set the bit %#x", c.Name, bit)
 }
-
-// Allows reports whether a command may set a bit.
-func (c *Command) Allows(bit int) bool { return bit < 8*c.Size && c.mask[bit/8]&(0x80>>(bit%8)) != 0 }
