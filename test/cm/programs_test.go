@@ -86,6 +86,7 @@ func TestPrograms(t *testing.T) {
 	}
 
 	t.Run("qperf", func(t *testing.T) {
+		rig.Thorough(t)
 		port := rig.Port()
 		server := servers.Exec(t, "qperf", "-lp", port)
 		servers.WaitListening(t, server, port)

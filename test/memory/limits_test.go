@@ -212,6 +212,7 @@ func TestMappingsAreRationed(t *testing.T) {
 		j.do(j.copies(c, 8, 0)...)
 	})
 	t.Run("windows of one big file", func(t *testing.T) {
+		rig.Thorough(t)
 		j := s.startJob(t)
 		j.expect("9000", j.buffer("host_tmpfs", 9000*hugePage).as("windows"))
 		j.do(command{name: "pipes"})

@@ -117,7 +117,10 @@ func TestPastTheBudgetTheSandboxLives(t *testing.T) {
 		return
 	}
 	var cases [][]string
-	if rig.SoftRoCE() || rig.IsThorough() {
+	if rig.SoftRoCE() {
+		// It keeps a region's length in an int.
+		cases = append(cases, []string{"large", "1"})
+	} else if rig.IsThorough() {
 		cases = append(cases, []string{"large", "16"})
 	}
 	if !rig.SoftRoCE() {

@@ -180,7 +180,7 @@ static void exhaust(const struct ibv_mr *mr, char *at)
 {
 	size_t touched = 0;
 
-	shares(mr, at + 4 * GIB);
+	shares(mr, at + GIB - PAGE);
 	while (reaches(IBV_WR_RDMA_WRITE, mr, at + touched))
 		touched += 2 * MIB;
 	printf("refused after %zu MiB\n", touched / MIB);
