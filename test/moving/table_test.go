@@ -64,7 +64,7 @@ func settings(t *testing.T) []setting {
 			{script: `python3 -c "import mmap, os; f = os.open('` + huge + `/f', os.O_CREAT | os.O_RDWR)
 os.ftruncate(f, 2 << 20); m = mmap.mmap(f, 2 << 20); os.unlink('` + huge + `/f'); print(open('/proc/self/smaps').read().count('KernelPageSize:     2048 kB'))"`, slow: true},
 			{script: eal + "--huge-dir " + huge},
-			{script: eal + "--in-memory"},
+			{script: eal + "--in-memory", slow: true},
 			{script: "UCX_TLS=rc,self mpirun.mpich -n 2 mpich_sum", slow: true},
 		}},
 		{name: "--device with umad", config: rig.Config{Devices: append(rig.Nodes(t, "mlx5_2"), umadOf(t, "mlx5_2"))}, lines: []line{
@@ -82,7 +82,7 @@ os.ftruncate(f, 2 << 20); m = mmap.mmap(f, 2 << 20); os.unlink('` + huge + `/f')
 			spec.Linux.Resources.Devices = spec.Linux.Resources.Devices[:1]
 		})},
 		{name: "--privileged", slow: true, lines: devices, config: privileged(t, nil)},
-		{name: "--privileged -v /dev:/dev", lines: devices, config: privileged(t, func(spec *specs.Spec) {
+		{name: "--privileged -v /dev:/dev", slow: true, lines: devices, config: privileged(t, func(spec *specs.Spec) {
 			spec.Mounts = slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool { return strings.HasPrefix(m.Destination, "/dev") })
 			spec.Mounts = append(spec.Mounts, ocibundle.Bind("/dev", "/dev", "rw"))
 			spec.Linux.Devices = append(spec.Linux.Devices, specs.LinuxDevice{Path: "/dev/vda", Type: "b", Major: 254})

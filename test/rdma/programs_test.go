@@ -85,6 +85,7 @@ func TestPrograms(t *testing.T) {
 		runPrograms(t, native, client, mainPrograms)
 	})
 	t.Run("other transports", func(t *testing.T) {
+		rig.Thorough(t)
 		rig.OnKernel(t, olderKernel)
 		runPrograms(t, server, client, morePrograms)
 	})

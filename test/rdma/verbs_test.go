@@ -70,11 +70,8 @@ func kernelWarnings() string {
 }
 
 func TestVerbs(t *testing.T) {
-	for _, platform := range rig.Platforms() {
+	for _, platform := range rig.FewPlatforms() {
 		t.Run(platform, func(t *testing.T) {
-			if platform != rig.Platform() && rig.SoftRoCE() {
-				rig.Thorough(t)
-			}
 			before, warnings := rig.Resources(t), kernelWarnings()
 			// Without this flag, runsc takes CAP_NET_RAW away.
 			c := rig.Start(t, rig.Config{Platform: platform, Flags: []string{"--net-raw"}})
