@@ -3,7 +3,6 @@ package firmware
 import (
 	"cmp"
 	"fmt"
-	"math/bits"
 	"slices"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/refusal"
@@ -39,8 +38,8 @@ func Rebuild(to, from []byte, method Method) error {
 		known += min(int(KeyEntriesGiven.Get(from))*KeyEntrySize, len(from)-c.Size)
 	}
 	for i, mask := range c.mask {
-		if extra := from[i] &^ mask; extra != 0 {
-			return c.refuseBit(i, extra)
+		if from[i]&^mask != 0 {
+			return c.refuseBit(i, from[i])
 		}
 	}
 	if i := slices.IndexFunc(from[known:], func(b byte) bool { return b != 0 }); i >= 0 {
@@ -53,8 +52,12 @@ func Rebuild(to, from []byte, method Method) error {
 	return nil
 }
 
-func (c *Command) refuseBit(index int, extra byte) error {
-	bit, names := 8*index+bits.LeadingZeros8(extra), slices.Concat(c.Fields, dangerous[0])
+// refuseBit names the first bit of a byte that is set and not allowed.
+func (c *Command) refuseBit(index int, sent byte) error {
+	bit, names := 8*index, slices.Concat(c.Fields, dangerous[0])
+	for sent&(0x80>>(bit%8)) == 0 || c.Allows(bit) {
+		bit++
+	}
 	if c.Opcode>>8 == CreateQP>>8 {
 		names = append(names, dangerous[qpc]...)
 	}
@@ -65,3 +68,6 @@ func (c *Command) refuseBit(index int, extra byte) error {
 	}
 	return Refuse("%s may not set the bit %#x", c.Name, bit)
 }
+
+// Allows reports whether a command may set a bit.
+func (c *Command) Allows(bit int) bool { return bit < 8*c.Size && c.mask[bit/8]&(0x80>>(bit%8)) != 0 }

@@ -70,7 +70,7 @@ func FuzzRebuild(f *testing.F) {
 		c := byOpcode[uint16(Opcode.Get(to))]
 		for bit := range 8 * len(to) {
 			inTable := c.HasTable && bit >= 8*c.Size && uint64(bit/8-c.Size) < KeyEntrySize*KeyEntriesGiven.Get(to)
-			require.True(t, at("", bit, 1).Get(to) == 0 || c.allows(bit) || inTable, "bit %#x of %s", bit, c.Name)
+			require.True(t, at("", bit, 1).Get(to) == 0 || c.Allows(bit) || inTable, "bit %#x of %s", bit, c.Name)
 		}
 		Censor(slices.Clone(from), to, true)
 	})
@@ -85,5 +85,3 @@ func BenchmarkRebuild(b *testing.B) {
 		}
 	}
 }
-
-func (c *Command) allows(bit int) bool { return bit < 8*c.Size && c.mask[bit/8]&(0x80>>(bit%8)) != 0 }
