@@ -135,8 +135,7 @@ func (s *space) changed(r shadow.Range) {
 		s.followed = make(chan struct{})
 	}
 	if len(s.changes) == maxChanges {
-		last := &s.changes[maxChanges-1]
-		last.Start, last.End = min(last.Start, r.Start), max(last.End, r.End)
+		s.changes[maxChanges-1] = hullOf(s.changes[maxChanges-1], r)
 	} else {
 		s.changes = append(s.changes, r)
 	}
