@@ -12,7 +12,7 @@ $(CONTAINERD2): test/containerd/containerd2/go.mod
 		-o $(abspath $@) github.com/containerd/containerd/v2/cmd/containerd
 
 test-containerd2: build $(CONTAINERD2) ## Run the tests of pods and of the package on containerd 2, built from source
-	$(LAB) test $(LAB_FLAGS) -run '$(RUN)' -copy $(CONTAINERD2) -env RDMA_TEST_CONTAINERD=/opt/lab/containerd \
+	$(LAB) test $(LAB_FLAGS) -thorough -run '$(RUN)' -copy $(CONTAINERD2) -env RDMA_TEST_CONTAINERD=/opt/lab/containerd \
 		./test/containerd ./test/install
 
 $(KUBERNETES)/bin/kubelet:

@@ -180,7 +180,7 @@ static void exhaust(const struct ibv_mr *mr, char *at)
 {
 	size_t touched = 0;
 
-	shares(mr, at + GIB - PAGE);
+	shares(mr, at + (mr->length > 4 * GIB ? 4 * GIB : mr->length - PAGE));
 	while (reaches(IBV_WR_RDMA_WRITE, mr, at + touched))
 		touched += 2 * MIB;
 	printf("refused after %zu MiB\n", touched / MIB);
