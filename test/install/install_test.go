@@ -79,7 +79,7 @@ func testDocker(t *testing.T, image string) {
 	rig.Host(t, "docker", "load", "--input="+image)
 
 	port := rig.Port()
-	perftest := "ib_write_bw -n 50 -d " + rig.Device() + " -p " + port
+	perftest := "ib_write_bw -F -n 50 -d " + rig.Device() + " -p " + port
 	sent := rig.SentPackets(t, rig.Device())
 	server := rig.Spawn(t, exec.Command("sh", "-c", "exec runsc --rdmaproxy do "+perftest))
 	rig.Eventually(t, func() error { return exec.Command("sh", "-c", "ss -Hltn sport = "+port+" | grep -q .").Run() })

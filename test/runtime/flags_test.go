@@ -88,7 +88,8 @@ func TestDo(t *testing.T) {
 	rig.OnKernel(t, kernel)
 	port := rig.Port()
 	do := func(args ...string) *rig.Process {
-		argv := []string{"--rdmaproxy", "do", "ib_write_bw", "-d", rig.Device(), "-x", rig.GID(), "-n", "50", "-p", port}
+		// Without -F, perftest exits with 1 when it is preempted while it calibrates its clock.
+		argv := []string{"--rdmaproxy", "do", "ib_write_bw", "-F", "-d", rig.Device(), "-x", rig.GID(), "-n", "50", "-p", port}
 		cmd := exec.Command(rig.RunscPath(), append(argv, args...)...)
 		cmd.Dir = "/"
 		return rig.Spawn(t, cmd)
