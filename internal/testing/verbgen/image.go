@@ -103,7 +103,8 @@ func (m *Image) putWords(at int, in, out uint16) {
 
 // setResponse sets a write's response address, which follows the header in both kinds.
 func (m *Image) setResponse(addr uint64) {
-	abi.U64("").Put(m.Bytes[abi.WriteHeaderSize:], addr)
+	response := abi.U64("response")
+	response.Put(m.Bytes[abi.WriteHeaderSize:], addr)
 }
 
 func (m *Image) place(id uint16) place {

@@ -125,7 +125,7 @@ type Buffer struct {
 
 // PinField pins the buffer whose address is a member of the driver's input, and
 // gives the host the Sentry's address in its place.
-func PinField(c Call, member abi.Field, b Buffer) error {
+func PinField(c Call, member *abi.Field, b Buffer) error {
 	b.Addr = member.Get(c.Input(abi.AttrDriverIn))
 	addr, err := c.Pin(b)
 	member.Put(c.Host(abi.AttrDriverIn), addr)

@@ -21,8 +21,10 @@ func Is(c Call, object abi.Object, method uint16) bool {
 	return v.Op == abi.OpDriver && v.Object == object && v.Method == method
 }
 
+var wholeValue = abi.U64("")
+
 // Sent returns an attribute that is one value, as the sandbox sent it.
-func Sent(c Call, attr uint16) uint64 { return abi.U64("").Get(c.Input(attr)) }
+func Sent(c Call, attr uint16) uint64 { return wholeValue.Get(c.Input(attr)) }
 
 // Answered returns an attribute that is one value, as the host has it.
-func Answered(c Call, attr uint16) uint64 { return abi.U64("").Get(c.Host(attr)) }
+func Answered(c Call, attr uint16) uint64 { return wholeValue.Get(c.Host(attr)) }

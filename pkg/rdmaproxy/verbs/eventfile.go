@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/account"
-	"github.com/rdmaproxy/rdmaproxy/pkg/uverbs/abi"
+	"github.com/rdmaproxy/rdmaproxy/pkg/rdmaproxy/driver"
 )
 
 // eventFile is the proxy's record of a host fd of events.
@@ -40,7 +40,7 @@ func (p *Proxy) eventFile(hostFD uint64) *eventFile {
 // Subscribe implements driver.Call. The request has borrowed the file, so that stays
 // open meanwhile.
 func (r *request) Subscribe(attr uint16, records uint64) error {
-	e := r.file.proxy.eventFile(abi.U64("").Get(r.Host(attr)))
+	e := r.file.proxy.eventFile(driver.Answered(r, attr))
 	if e == nil {
 		// The host refuses the fd.
 		return nil

@@ -32,9 +32,10 @@ func (r *request) stage() {
 	}
 	length := abi.IoctlHeaderSize + count*abi.WireAttrSize
 	r.message = r.alloc(length + slack)[:length]
-	header := abi.IoctlHeader{
-		Length: uint16(length), Object: verb.Object, Method: verb.Method, NumAttrs: uint16(count), DriverID: r.file.driverID,
-	}
+	// A literal would be built aside and copied, which stalls the CPU on each doorbell.
+	var header abi.IoctlHeader
+	header.Object, header.Method, header.DriverID = verb.Object, verb.Method, r.file.driverID
+	header.Length, header.NumAttrs = uint16(length), uint16(count)
 	header.Put(r.message)
 
 	at := abi.IoctlHeaderSize

@@ -130,12 +130,12 @@ func (f Field) Handle(kind Kind, object Object) Field {
 func (f Field) UsesFD(kind FDKind) Field { f.Kind, f.FD = UsedFD, kind; return f }
 
 // In returns the part of b that holds the field. A short b gives less, or nothing.
-func (f Field) In(b []byte) []byte {
+func (f *Field) In(b []byte) []byte {
 	return b[min(f.Offset, len(b)):min(f.Offset+f.Size, len(b))]
 }
 
 // Get reads the field from b. Bytes that b lacks read as zero.
-func (f Field) Get(b []byte) uint64 {
+func (f *Field) Get(b []byte) uint64 {
 	in := f.In(b)
 	if len(in) == 4 {
 		return uint64(ByteOrder.Uint32(in))
@@ -146,7 +146,7 @@ func (f Field) Get(b []byte) uint64 {
 }
 
 // Put writes the field, as far as b holds it.
-func (f Field) Put(b []byte, value uint64) {
+func (f *Field) Put(b []byte, value uint64) {
 	in := f.In(b)
 	if len(in) == 4 {
 		ByteOrder.PutUint32(in, uint32(value))
@@ -183,9 +183,9 @@ func NewStruct(name string, fields ...Field) *Struct {
 
 // Field returns the named member. It panics if there is none, and is meant for
 // package initialisation.
-func (s *Struct) Field(name string) Field {
-	for _, f := range s.Fields {
-		if f.Name == name {
+func (s *Struct) Field(name string) *Field {
+	for i := range s.Fields {
+		if f := &s.Fields[i]; f.Name == name {
 			return f
 		}
 	}
@@ -194,7 +194,8 @@ func (s *Struct) Field(name string) Field {
 
 // CopyMembers copies the members, and none of the bytes between them.
 func (s *Struct) CopyMembers(dst, src []byte) {
-	for _, f := range s.Fields {
+	for i := range s.Fields {
+		f := &s.Fields[i]
 		copy(f.In(dst), f.In(src))
 	}
 }

@@ -43,7 +43,7 @@ func prepareResize(c driver.Call) error {
 }
 
 // pinCompletions follows create_cq_user and resize_user.
-func pinCompletions(c driver.Call, entrySize abi.Field) error {
+func pinCompletions(c driver.Call, entrySize *abi.Field) error {
 	// A resize would pin by any size, and then tell the card 64 or 128.
 	size := entrySize.Get(c.Input(abi.AttrDriverIn))
 	if size != 64 && size != 128 {
@@ -133,7 +133,7 @@ func pinWorkQueues(c driver.Call) error {
 // shifted returns count<<shift, or some size above maxRingSize.
 func shifted(count, shift uint64) uint64 { return count << min(shift, 31) }
 
-func pinRing(c driver.Call, member abi.Field, size uint64, writable bool) error {
+func pinRing(c driver.Call, member *abi.Field, size uint64, writable bool) error {
 	if size > maxRingSize {
 		return unix.EINVAL
 	}
