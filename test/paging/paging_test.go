@@ -71,7 +71,7 @@ func TestRegionsFollowTheMappings(t *testing.T) {
 	for _, platform := range rig.FewPlatforms() {
 		t.Run(platform, func(t *testing.T) {
 			s := start(t, platform)
-			s.Run(t, "paged", "follow")
+			t.Run("each kind of change", func(t *testing.T) { s.Run(t, "paged", "follow") })
 			t.Run("no write is stale", func(t *testing.T) {
 				p := s.Exec(t, "paged", "remap", *remaps)
 				require.Zero(t, p.WaitFor(t, time.Hour), "%s", p)

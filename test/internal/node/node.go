@@ -56,7 +56,10 @@ func Version2(t *testing.T) bool {
 
 // MergedConfig asks containerd what it makes of a file and its imports.
 func MergedConfig(t *testing.T, path string) string {
-	return rig.Host(t, program, "--log-level=error", "--config", path, "config", "dump")
+	// containerd 2 logs to stderr before it has read its level.
+	dump, err := exec.Command(program, "--config", path, "config", "dump").Output()
+	require.NoError(t, err)
+	return string(dump)
 }
 
 // StartBare has systemd run a containerd that knows only runc, with the given images.

@@ -81,7 +81,7 @@ func (b *Buffer) Release() {
 func (b *Buffer) touch(addr, length uint64, write bool) []byte {
 	page := b.memory.Span(addr-addr%pageSize, pageSize, write)
 	if bytes.HasPrefix(page, []byte(Forbidden)) {
-		stray("a %s leads to the page at %#x, which is marked %q", b.name, addr-addr%pageSize, Forbidden)
+		stray("its %s leads to the page at %#x, which is marked %q", b.name, addr-addr%pageSize, Forbidden)
 	}
 	return page[addr%pageSize:][:length]
 }
