@@ -112,6 +112,7 @@ func TestOverreachIsRefused(t *testing.T) {
 			assert.Zero(t, field(t, c.Cgroup(t, "memory.events"), "oom_kill"))
 			refusals := strings.Join(regexp.MustCompile(`rdmaproxy: .* refused .*`).FindAllString(c.Log(), -1), "\n")
 			t.Log(refusals)
+			assert.NotRegexp(t, `room limit: needs \S+ GiB`, refusals, "a copy counts once")
 			assert.Regexp(t, `sandbox limit: needs 1\.0 GiB(?s:.*)sandbox limit: needs 32\.0 MiB .* 409\.6 MiB, and 384\.0 MiB.*\n.*room limit`, refusals)
 		})
 	}

@@ -7,8 +7,9 @@ import (
 )
 
 // stepSize bounds how long Source.Pin holds the address space's lock, which a
-// doorbell needs too.
-const stepSize = 16 << 20
+// doorbell needs too. A copy may reach as far as a huge page, which has 512 MiB where
+// a page has 64 KiB, and each step that it served would count all of it.
+var stepSize = max(16<<20, hugePageSize)
 
 // gather pins the region's pages, and has them admitted. Nothing is committed
 // before all of the region is known to fit: a first walk names the pages that

@@ -91,7 +91,7 @@ func TestOversizedRegionIsRefusedUntouchedAndInSteps(t *testing.T) {
 	// A walk past the mapping would end in EFAULT instead.
 	requireRefusal(t, refusal.Sandbox, a, s, 0, 1<<40)
 	assert.Zero(t, memory.resident())
-	assert.Equal(t, uint64(stepSize), s.longestStep)
+	assert.Equal(t, stepSize, s.longestStep)
 }
 
 func TestPeakLeavesOutWhatTheHostRefused(t *testing.T) {
