@@ -1,10 +1,9 @@
 #!/bin/bash
 # Unpacks Debian for arm64 into DIR/tree, and writes DIR/vmlinuz and DIR/initrd. No program of the guest's runs here.
 #
-# Usage: image.sh DIR
+# Usage: image.sh MIRROR DIR
 set -euo pipefail
-dir=$1 tree=$1/tree
-mirror=${LAB_MIRROR:-$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$')}
+mirror=$1 dir=$2 tree=$2/tree
 keyring=/usr/share/keyrings/debian-archive-trixie-automatic.gpg
 [ -e $keyring ] || keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 release=$(curl -fsSL "${mirror%/}/dists/trixie-backports/main/binary-arm64/Packages.xz" | xz -d |

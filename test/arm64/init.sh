@@ -16,7 +16,7 @@ echo advise >/sys/kernel/mm/transparent_hugepage/shmem_enabled
 echo defer >/sys/kernel/mm/transparent_hugepage/defrag
 ulimit -l unlimited -n 1048576
 
-modprobe -a rdma_rxe rdma_ucm dummy
+[ ! -e /proc/modules ] || modprobe -a rdma_rxe rdma_ucm dummy
 ip -batch - <<-END
 	link set lo up
 	link add d0 mtu 9000 type dummy
@@ -25,7 +25,7 @@ ip -batch - <<-END
 END
 rdma link add rxe0 type rxe netdev d0
 
-uname -srm
+echo "$(uname -srm), with $(grep -m1 KernelPageSize /proc/self/smaps | tr -s ' ')"
 /opt/lab/rdma.test -test.v -test.run '^Test(Programs|Transfers|OverreachIsRefused|Budget|ProcessLimits)$' </dev/null
 RDMA_TEST_LAB=1 /opt/lab/paging.test -test.v -test.run 'Follow/systrap' </dev/null
 echo 'arm64 has passed'

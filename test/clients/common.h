@@ -15,7 +15,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#define PAGE ((size_t)4096)
+#ifndef PAGE_BYTES
+#define PAGE_BYTES 4096
+#endif
+#define PAGE ((size_t)PAGE_BYTES)
 #define MIB ((size_t)1 << 20)
 #define READ_WRITE (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 #define QUEUE_DEPTH 16

@@ -6,6 +6,8 @@
 
 #define ON_DEMAND (READ_WRITE | IBV_ACCESS_ON_DEMAND)
 #define IN_FLIGHT 2
+// Soft-RoCE of Linux 7.3.8 puts each packet at the start of its page.
+#define PACKET 4096
 #define GIB ((size_t)1 << 30)
 #define READ_AND_WRITE (PROT_READ | PROT_WRITE)
 
@@ -30,7 +32,7 @@ static struct range part(const struct ibv_mr *mr, const void *at, uint32_t lengt
 
 static bool reaches(enum ibv_wr_opcode opcode, const struct ibv_mr *mr, const void *at)
 {
-	post(loop.initiator, opcode, range_of(own), part(mr, at, PAGE));
+	post(loop.initiator, opcode, part(own, own->addr, PACKET), part(mr, at, PACKET));
 	if (next_completion(loop.cq) == IBV_WC_SUCCESS)
 		return true;
 	reconnect(&loop);
@@ -42,12 +44,12 @@ static void shares(const struct ibv_mr *mr, char *at)
 {
 	static unsigned seed;
 
-	fill(own->addr, PAGE, ++seed);
+	fill(own->addr, PACKET, ++seed);
 	CHECK(reaches(IBV_WR_RDMA_WRITE, mr, at));
-	CHECK_PATTERN(at, PAGE, seed);
-	fill(at, PAGE, ++seed);
+	CHECK_PATTERN(at, PACKET, seed);
+	fill(at, PACKET, ++seed);
 	CHECK(reaches(IBV_WR_RDMA_READ, mr, at));
-	CHECK_PATTERN(own->addr, PAGE, seed);
+	CHECK_PATTERN(own->addr, PACKET, seed);
 }
 
 static bool is_hole(const struct ibv_mr *mr, const char *at)
