@@ -46,7 +46,8 @@ func TestNoRegistrationKillsASmallSandbox(t *testing.T) {
 		j.expect("ENOMEM", command{name: "fork"})
 		j.do(c.as("check"))
 		j.do(c.as("deregister"))
-		j.do(c.part(0, 16*mib))
+		// The Sentry's own memory varies, and with what is held back it leaves about 12 MiB.
+		j.do(c.part(0, hugePage))
 		j.do(command{name: "fork"})
 		assert.Contains(t, s.Log(), "refused fork's copy of pinned pages: room limit")
 	})
